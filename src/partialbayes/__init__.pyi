@@ -1,0 +1,32 @@
+from . import borrowing as borrowing
+from . import checks as checks
+from . import datasets as datasets
+from . import decisions as decisions
+from . import families as families
+from . import modular as modular
+from . import plots as plots
+from . import studies as studies
+from .borrowing import Estimates as Estimates
+from .borrowing import borrow as borrow
+from .checks import check as check
+from .checks import compare as compare
+from .checks import log_evidence as log_evidence
+from .decisions import bayes_action as bayes_action
+from .decisions import losses as losses
+from .engine import sample as sample
+from .engine import sample_many as sample_many
+from .families import BetaBinomial as BetaBinomial
+from .families import BivariateNormal as BivariateNormal
+from .families import DirichletMultinomial as DirichletMultinomial
+from .families import GammaPoisson as GammaPoisson
+from .families import HeteroscedasticAnova as HeteroscedasticAnova
+from .families import HierarchicalNormal as HierarchicalNormal
+from .families import NormalGamma as NormalGamma
+from .families import NormalMean as NormalMean
+from .families import NormalVariance as NormalVariance
+from .modular import cut as cut
+from .modular import partial as partial
+from .studies import calibrate as calibrate
+from .studies import study as study
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What every part shares: argument checks, results, traces, diagnostics, files and progress."""

@@ -1,0 +1,120 @@
+"""Between plain arrays of draws and the ``xarray.DataTree`` that ArviZ takes."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+SAMPLE_DIMS = ("chain", "draw")
+DEFAULT_DRAWS = 10_000
+"""Draws per chain. Four chains of these show a 5% error in an sd, or 0.05 sd in a mean."""
+
+type Dims = Mapping[str, Sequence[str | None]]
+type Coords = Mapping[str, Any]
+
+
+def build_dataset(
+    arrays: Mapping[str, Any],
+    *,
+    leading: Sequence[str] = SAMPLE_DIMS,
+    dims: Dims | None = None,
+    coords: Coords | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Label arrays whose first axes are ``leading``; other axes get ArviZ's default names."""
+    variables, sizes = {}, {}
+    for name, values in arrays.items():
+        values = np.asarray(values)
+        given = (dims or {}).get(name) or ()
+        own = [
+            given[axis] if axis < len(given) and given[axis] else f"{name}_dim_{axis}"
+            for axis in range(values.ndim - len(leading))
+        ]
+        variables[name] = xr.Variable((*leading, *own), values, fastpath=True)
+        sizes.update(variables[name].sizes)
+    given_coords = {dim: v for dim, v in (coords or {}).items() if v is not None}
+    labels = {
+        dim: np.asarray(given_coords[dim]) if dim in given_coords else np.arange(size)
+        for dim, size in sizes.items()
+    }
+    return xr.Dataset(variables, coords=labels, attrs=attrs)
+
+
+def build_trace(**groups: xr.Dataset) -> xr.DataTree:
+    """Join groups such as ``posterior`` and ``sample_stats``, leaving out empty ones."""
+    return xr.DataTree(
+        children={name: xr.DataTree(group) for name, group in groups.items() if group.data_vars}
+    )
+
+
+def load_trace(source: Any) -> xr.DataTree:
+    """Return draws as a tree with a ``posterior`` group whose variables start (chain, draw).
+
+    ``source`` is a DataTree, a Dataset, the path of a netCDF file, or a mapping from names to
+    arrays of shape (chain, draw, ...). A one-dimensional array is one chain.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = _open(Path(source))
+    if isinstance(source, xr.DataTree):
+        groups = {name: node.to_dataset() for name, node in source.children.items()}
+        groups.setdefault("posterior", source.to_dataset())
+    elif isinstance(source, xr.Dataset):
+        groups = {"posterior": source}
+    elif isinstance(source, Mapping):
+        groups = {"posterior": _from_mapping(source)}
+    else:
+        raise ValueError(
+            "trace must be a DataTree, a netCDF file or a dict of (chain, draw) arrays: "
+            f"got {type(source).__name__}"
+        )
+    posterior = groups["posterior"]
+    if not posterior.data_vars or not set(SAMPLE_DIMS) <= set(posterior.dims):
+        raise ValueError("trace has no posterior draws with dimensions chain and draw")
+    groups["posterior"] = posterior.transpose(*SAMPLE_DIMS, ...)
+    return build_trace(**groups)
+
+
+def _from_mapping(source: Mapping[str, Any]) -> xr.Dataset:
+    arrays = {
+        name: np.atleast_2d(
+            values.transpose(*SAMPLE_DIMS, ...)
+            if isinstance(values, xr.DataArray) and set(SAMPLE_DIMS) <= set(values.dims)
+            else values
+        )
+        for name, values in source.items()
+    }
+    shapes = {name: values.shape[:2] for name, values in arrays.items()}
+    if len(set(shapes.values())) > 1:
+        raise ValueError(f"trace's variables differ in their numbers of chains and draws: {shapes}")
+    return build_dataset(arrays)
+
+
+def _open(path: Path) -> xr.DataTree:
+    if not path.is_file():
+        raise ValueError(f"trace: there is no file {path}")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as tree:
+            return tree.load()
+    except (OSError, ValueError) as error:
+        raise ValueError(f"trace: {path} is not a netCDF-4 file ({error})") from None
+
+
+def element_labels(name: str, axes: Sequence[Sequence[Any]]) -> list[str]:
+    """Name a variable's scalar elements in C order, as ``theta[A]``, given its axes' labels."""
+    if not axes:
+        return [name]
+    return [f"{name}[{', '.join(map(str, index))}]" for index in itertools.product(*axes)]
+
+
+def scalar_draws(posterior: xr.Dataset) -> dict[str, np.ndarray]:
+    """Split every variable into labelled scalar elements, each of shape (chain, draw)."""
+    elements: dict[str, np.ndarray] = {}
+    for name, variable in posterior.data_vars.items():
+        labels = element_labels(str(name), [variable[dim].values for dim in variable.dims[2:]])
+        flat = variable.values.reshape(*variable.shape[:2], -1)
+        elements.update(zip(labels, np.moveaxis(flat, -1, 0), strict=True))
+    return elements

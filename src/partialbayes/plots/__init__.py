@@ -1,0 +1,1 @@
+"""Every picture. Results reach these through their ``plot`` methods."""
