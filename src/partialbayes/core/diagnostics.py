@@ -1,0 +1,178 @@
+"""ArviZ's R-hat, ESS and MCSE (Vehtari et al. 2021), for many chains at once.
+
+ArviZ loops in Python over fits, which would cost more than the engine's sampling. Every function
+takes ``(..., chain, draw)`` and splits each chain in two, so that one chain can be diagnosed.
+Unlike ArviZ's, a chain is constant only if its draws are equal, whatever their units.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from partialbayes.core.inputs import Array
+
+_MIN_DRAWS = 4
+_DIRECT_LAGS = 32  # up to here, dot products beat a Fourier transform
+_TAILS = (0.05, 0.95)
+
+
+class SamplingWarning(UserWarning):
+    """A fit whose draws should not be trusted."""
+
+
+class Convergence(NamedTuple):
+    """Rank-normalised R-hat, and effective sample sizes in the bulk and the 5% tails."""
+
+    r_hat: Array
+    ess_bulk: Array
+    ess_tail: Array
+
+
+def convergence(draws: Any) -> Convergence:
+    """Return all three diagnostics, sharing the sorting between them."""
+    rows, shape, valid = _rows(draws)
+    halves = _split(rows)
+    scores, ordered = _normal_scores(halves)
+    middle = ordered.shape[1] // 2
+    median = ordered[:, middle - 1 : middle + 1].mean(axis=1)
+    folded, _ = _normal_scores(np.abs(halves - median[:, None, None]))
+    if rows.shape[-1] % 2:
+        ordered = np.sort(rows.reshape(len(rows), -1))
+    tails = np.stack([halves <= _quantile(ordered, p)[:, None, None] for p in _TAILS])
+    tail_ess = _ess(tails.reshape(-1, *halves.shape[1:])).reshape(2, -1).min(axis=0)
+    found = (np.fmax(_rhat(scores), _rhat(folded)), _ess(scores), tail_ess)
+    return Convergence(*(np.where(valid, values, np.nan).reshape(shape) for values in found))
+
+
+def rhat(draws: Any) -> Array:
+    """Rank-normalised split R-hat; NaN for constant draws."""
+    return convergence(draws).r_hat
+
+
+def ess_bulk(draws: Any) -> Array:
+    """Effective sample size of the normal scores."""
+    rows, shape, valid = _rows(draws)
+    return np.where(valid, _ess(_normal_scores(_split(rows))[0]), np.nan).reshape(shape)
+
+
+def ess_tail(draws: Any) -> Array:
+    """The smaller effective sample size of the 5% and 95% quantiles."""
+    return convergence(draws).ess_tail
+
+
+def ess_mean(draws: Any) -> Array:
+    """Effective sample size of the mean."""
+    rows, shape, valid = _rows(draws)
+    return np.where(valid, _ess(_split(rows)), np.nan).reshape(shape)
+
+
+def mcse_mean(draws: Any) -> Array:
+    """Monte Carlo standard error of the mean."""
+    rows, shape, _ = _rows(draws)
+    return rows.std(axis=(1, 2), ddof=1).reshape(shape) / np.sqrt(ess_mean(draws))
+
+
+def _rows(draws: Any) -> tuple[Array, tuple[int, ...], Any]:
+    """Flatten the leading axes. Rows too short or not finite become zeros, marked invalid."""
+    array = np.atleast_2d(np.asarray(draws, dtype=np.float64))
+    rows = array.reshape(-1, *array.shape[-2:])
+    if rows.shape[-1] < _MIN_DRAWS:
+        return np.zeros((len(rows), 1, _MIN_DRAWS)), array.shape[:-2], np.zeros(len(rows), bool)
+    valid = np.isfinite(rows).all(axis=(1, 2))
+    if not valid.all():
+        rows = np.where(valid[:, None, None], rows, 0.0)
+    return rows, array.shape[:-2], valid
+
+
+def _split(rows: Array) -> Array:
+    half = rows.shape[-1] // 2
+    if rows.shape[-1] % 2:
+        rows = np.delete(rows, half, axis=-1)
+    return np.ascontiguousarray(rows).reshape(len(rows), 2 * rows.shape[1], half)
+
+
+def _quantile(ordered: Array, probability: float) -> Array:
+    """The order statistic that splits the draws as the interpolated quantile does."""
+    return ordered[:, int(probability * (ordered.shape[1] - 1) + 1e-9)]
+
+
+@functools.lru_cache(maxsize=4)
+def _score_table(size: int) -> Array:
+    """Blom's normal scores of the ranks 1, 1.5, 2, ..., ``size``."""
+    return ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))
+
+
+def _normal_scores(halves: Array) -> tuple[Array, Array]:
+    """Return each draw's normal score, ties sharing their mean rank, and the sorted draws."""
+    flat = halves.reshape(len(halves), -1)
+    size = flat.shape[1]
+    order = np.argsort(flat)
+    order += np.arange(0, flat.size, size)[:, None]
+    ordered = flat.take(order)
+    first = np.ones(flat.shape, bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=first[:, 1:])
+    starts = np.flatnonzero(first)
+    lengths = np.diff(starts, append=flat.size)
+    doubled = np.tile(np.arange(-1, 2 * size - 1, 2), len(flat)).take(starts) + lengths
+    scores = np.empty(flat.size)
+    scores[order.reshape(-1)] = np.repeat(_score_table(size).take(doubled), lengths)
+    return scores.reshape(halves.shape), ordered
+
+
+def _rhat(scores: Array) -> Array:
+    length = scores.shape[-1]
+    means = scores.mean(axis=-1)
+    squares = np.maximum(np.vecdot(scores, scores) - length * means**2, 0)
+    within = squares.mean(axis=-1) / (length - 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sqrt(means.var(axis=-1, ddof=1) / within + (length - 1) / length)
+
+
+def _ess(halves: Any) -> Array:
+    """Geyer's initial monotone sequence, with each row dropped once its sequence ends."""
+    count, chains, length = halves.shape
+    total = chains * length
+    centred = np.subtract(halves, halves[:, :1, :1], dtype=np.float64)
+    means = centred.mean(axis=-1)
+    centred -= means[..., None]
+    variance = np.vecdot(centred, centred).sum(axis=-1) / total
+    within = variance * length / (length - 1)
+    pooled = variance + means.var(axis=-1, ddof=1)
+
+    times = np.ones(count)  # integrated autocorrelation times; 1 for constant rows
+    live = np.flatnonzero(pooled > 0)
+    covariances, last_pair = variance[live, None], max((length - 3) // 2, 0)
+    while live.size:
+        series = centred if live.size == count else centred[live]
+        covariances = _more_lags(series, covariances, 2 * last_pair + 2)
+        correlations = 1 - (within[live, None] - covariances) / pooled[live, None]
+        correlations[:, 0] = 1
+        pairs = correlations[:, ::2] + correlations[:, 1::2]
+        ended = pairs <= 0
+        ended[:, last_pair:] = True
+        stop, done = ended.argmax(axis=1), ended.any(axis=1)
+        before = np.arange(pairs.shape[1]) < stop[:, None]
+        index = np.arange(live.size)
+        even = correlations[index, 2 * stop]
+        time = 2 * np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=before) - 1
+        time += np.where((even > 0) | (pairs[index, stop] >= 0), even, 0)
+        times[live[done]] = np.maximum(time[done], 1 / np.log10(total))
+        live, covariances = live[~done], covariances[~done]
+    return total / times
+
+
+def _more_lags(series: Array, known: Array, most: int) -> Array:
+    """Extend autocovariances, averaged over chains, to twice as many lags or to all."""
+    have, (chains, length) = known.shape[1], series.shape[1:]
+    if have >= _DIRECT_LAGS:
+        from scipy import fft
+
+        size = fft.next_fast_len(2 * length, real=True)
+        spectrum = fft.rfft(series, size)
+        power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
+        return fft.irfft(power, size)[:, :most] / (chains * length)
+    lags = range(have, min(max(2 * have, 8), most))
+    new = np.stack([np.vecdot(series[..., lag:], series[..., :-lag]) for lag in lags], axis=-1)
+    return np.concatenate([known, new.sum(axis=1) / (chains * length)], axis=1)
