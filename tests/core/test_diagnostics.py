@@ -4,6 +4,7 @@ from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
+from scipy.stats import chi2
 
 from partialbayes.core import diagnostics
 
@@ -35,7 +36,8 @@ def test_equal_to_arviz(seed, count, length, coefficient, decimals):
 
 def test_one_drifting_chain_is_caught_by_splitting():
     steady = chains(1, (1, 1000))
-    assert diagnostics.rhat(steady) < 1.01
+    noise = np.sqrt(1 + chi2.isf(1e-6, 1) / 500)  # R-hat squared is about 1 + chi2(1) / n
+    assert diagnostics.rhat(steady) < noise
     assert diagnostics.rhat(steady + np.linspace(0, 2, 1000)) > 1.1
 
 
