@@ -1,0 +1,131 @@
+"""Averages of normal scores whose true values are known, each with its Monte Carlo error."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from partialbayes.core.diagnostics import ess_mean
+from partialbayes.core.inputs import Array
+
+SHARES = {"below 1%": 0.01, "below median": 0.5, "middle half": 0.5, "above 99%": 0.01}
+MARGINAL = ("centre", "spread", *SHARES)
+PAIRWISE = ("correlation", "spread by level", "level by spread")
+POWER = 0.95
+
+_BLOCKS = 500  # per chain: a mean of block means has the draws' own MCSE, at far less cost
+_CHUNK = 2**17  # numbers handled at once, so that they stay in the processor's cache
+_ALL_PAIRS = 25  # coordinates; past it each meets a fixed number of others, so cost stays linear
+_ESS_PER_DEGREE = 8  # an MCSE is as noisy as an sd estimated from ESS / 8 independent values
+_TAIL, _QUARTILE = ndtri(0.99), ndtri(0.75)
+_MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal
+_SD_SIZE = math.sqrt(1 - 2 / math.pi)
+
+
+class Averages(NamedTuple):
+    """Statistics of the scores. Every field has one entry for each."""
+
+    error: Array
+    """The average minus its true value."""
+    sd: Array
+    """Of one term: the larger of the true and the observed value. Either alone gives too many
+    false alarms in one direction when the terms are skewed."""
+    ess: Array
+    degrees: Array
+    """Degrees of freedom of the MCSE."""
+    r_hat: Array
+
+    @property
+    def mcse(self) -> Array:
+        return self.sd / np.sqrt(self.ess)
+
+    @classmethod
+    def join(cls, parts: Sequence["Averages"]) -> "Averages":
+        """Lay the parts' statistics end to end."""
+        fields = zip(*parts, strict=True)
+        return cls(*(np.concatenate([np.ravel(part) for part in field]) for field in fields))
+
+
+def marginal_averages(scores: Array, *, shares: bool = True) -> Averages:
+    """Average (element, chain, draw) scores into (element, statistic), in ``MARGINAL``'s order."""
+    step = max(1, _CHUNK // scores[0].size)
+    parts = [_marginal(scores[i : i + step], shares) for i in range(0, len(scores), step)]
+    return Averages(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def _marginal(scores: Array, shares: bool) -> Averages:
+    centre = _average(scores, 0, 1)
+    # Centring on the draws' own mean takes that mean's variance off the expected square.
+    spread = _average(
+        (scores - centre.error[:, None, None]) ** 2, 1 - np.nan_to_num(1 / centre.ess), 2
+    )
+    found = [centre, spread]
+    if shares:
+        events = scores < -_TAIL, scores < 0, np.abs(scores) < _QUARTILE, scores > _TAIL
+        for event, share in zip(events, SHARES.values(), strict=True):
+            average = _average(event.astype(np.float64), share, share * (1 - share))
+            # Chains that chance kept out of a tail cannot show how long they would stay in it.
+            found.append(average._replace(ess=np.fmin(average.ess, spread.ess)))
+    return Averages(*(np.stack(field, axis=-1) for field in zip(*found, strict=True)))
+
+
+def pair_averages(
+    labels: Sequence[str], scores: Sequence[Array]
+) -> Iterator[tuple[str, str, Averages]]:
+    """Yield two coordinates' labels and their ``PAIRWISE`` statistics, all 0 if independent."""
+    for (first, a), (second, b) in _pairs(list(zip(labels, scores, strict=True))):
+        terms = np.stack([a * b, a * _size(b), _size(a) * b])
+        yield first, second, _average(terms, 0, 1)
+
+
+def _pairs(
+    coordinates: list[tuple[str, Array]],
+) -> Iterator[tuple[tuple[str, Array], tuple[str, Array]]]:
+    if len(coordinates) <= _ALL_PAIRS:
+        yield from itertools.combinations(coordinates, 2)
+        return
+    total = np.zeros(coordinates[0][1].shape)
+    for count, (previous, current) in enumerate(itertools.pairwise(coordinates), start=1):
+        total += previous[1]
+        yield previous, current
+        if count > 1:
+            yield ("all earlier", total / math.sqrt(count)), current
+
+
+def _size(scores: Array) -> Array:
+    """Standardised absolute scores, whose products have lighter tails than squares' would."""
+    return (np.abs(scores) - _MEAN_SIZE) / _SD_SIZE
+
+
+def _average(terms: Array, expected: Array | float, variance: float) -> Averages:
+    count, chains, length = terms.shape
+    total, flat = chains * length, terms.reshape(count, -1)
+    width = -(-length // _BLOCKS)
+    kept = length - length % width
+    blocks = terms[..., :kept].reshape(count, chains, -1, width) @ np.full(width, 1 / width)
+    mean = (blocks.sum(axis=(1, 2)) * width + terms[..., kept:].sum(axis=(1, 2))) / total
+    observed = np.maximum(np.vecdot(flat, flat) / total - mean**2, 0)
+    block_ess = ess_mean(blocks)
+    half = blocks.shape[-1] // 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        block_variance = blocks.var(axis=(1, 2))
+        ess = np.minimum(block_ess * observed / block_variance, total * math.log10(total))
+        ess[(observed < 1e-12) | (block_variance == 0)] = np.nan
+        halves = blocks[..., : 2 * half].reshape(count, 2 * chains, half).sum(axis=-1) / half
+        within = observed - halves.var(axis=1)
+        r_hat = np.sqrt(1 - 2 / max(length, 2) + halves.var(axis=1, ddof=1) / np.abs(within))
+    degrees = np.where(np.isnan(ess), 0, np.minimum(block_ess, blocks[0].size) / _ESS_PER_DEGREE)
+    return Averages(mean - expected, np.sqrt(np.maximum(observed, variance)), ess, degrees, r_hat)
+
+
+def limits(degrees: Array, main: Array, false_alarm: float) -> Array:
+    """Return the |z| past which each statistic fails.
+
+    Bonferroni's bound holds however the statistics depend on each other. The ``main`` ones,
+    centres and spreads, share half the budget, so that their power survives the many others.
+    """
+    budget = false_alarm / 2 / np.where(main, main.sum(), (~main).sum())
+    return -stdtrit(np.fmax(degrees, 1), budget / 2)
