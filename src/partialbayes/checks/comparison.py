@@ -13,16 +13,18 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from partialbayes.checks import reasons as words
-from partialbayes.checks.scores import Variable, joint_scores, pair_up
+from partialbayes.checks.scores import Variable, joint_scores, node_scores, pair_up
 from partialbayes.checks.statistics import (
     MARGINAL,
     PAIRWISE,
     POWER,
     SHARES,
+    TABULATED,
     Averages,
     limits,
     marginal_averages,
     pair_averages,
+    tabulated_averages,
 )
 from partialbayes.core.inputs import Array, as_number
 from partialbayes.core.results import Result, Verdict
@@ -152,7 +154,8 @@ def compare(
     labels = [label for variable in variables for label in variable.labels]
     scores = dict(zip(labels, (row for block in blocks for row in block), strict=True))
     joint = {} if invalid else joint_scores(posterior, exact, variables)
-    rows, averages = _measure(labels, blocks, joint)
+    rules = [] if invalid else node_scores(exact, variables)
+    rows, averages = _measure(labels, blocks, joint, rules)
 
     chains, length = blocks[0].shape[1:]
     doubts = words.too_short(chains, length)
@@ -172,7 +175,7 @@ def compare(
     doubts += divergent
     if not score_error <= _MAX_SCORE_ERROR:
         doubts.append(f"the exact answer is itself uncertain, by {score_error:.2g} sd")
-    if not hasattr(exact, "uniforms") and len(labels) > 1:
+    if len(labels) > 1 and not (invalid or joint or rules):
         remarks.append("Only the marginals were judged, not the dependence between them.")
     verdict: Verdict = "fail" if failures else "inconclusive" if doubts else "pass"
     reasons = _first_few(failures) + _first_few(list(dict.fromkeys(doubts)))
@@ -182,7 +185,10 @@ def compare(
 
 
 def _measure(
-    labels: list[str], blocks: list[Array], joint: dict[str, Array]
+    labels: list[str],
+    blocks: list[Array],
+    joint: dict[str, Array],
+    rules: list[tuple[Array, Array]],
 ) -> tuple[list[tuple[str, str]], Averages]:
     """Return the table's row labels and their statistics: marginals first, then the joint."""
     rows = [(label, statistic) for label in labels for statistic in MARGINAL]
@@ -192,10 +198,12 @@ def _measure(
         given = coordinates[0] if index == 1 else "all earlier"
         rows += [(f"{label} given {given}", statistic) for statistic in MARGINAL[:2]]
         parts.append(marginal_averages(joint[label][None], shares=False))
-    if len(joint) > 1:
-        for first, second, averages in pair_averages(coordinates, list(joint.values())):
-            rows += [(f"{second} with {first}", statistic) for statistic in PAIRWISE]
-            parts.append(averages)
+    names, pairs = PAIRWISE, pair_averages(coordinates, list(joint.values()))
+    if rules:
+        names, pairs = TABULATED, tabulated_averages(labels, np.concatenate(blocks), rules)
+    for first, second, averages in pairs:
+        rows += [(f"{second} with {first}", statistic) for statistic in names]
+        parts.append(averages)
     return rows, Averages.join(parts)
 
 
@@ -225,7 +233,7 @@ def _judge(
     else:  # any MCSE may be far too small: allow the worst one's noise, and as much again
         worst = averages.degrees[main].min()
         limit = 2 * limits(np.minimum(averages.degrees, worst), main, budget)
-    limit += 2 * score_error * np.sqrt(averages.ess)
+    limit += (2 * score_error + averages.slack) * np.sqrt(averages.ess)
     error, mcse = averages.error, averages.mcse
     z, detectable = error / mcse, (limit + ndtri(POWER)) * mcse
 

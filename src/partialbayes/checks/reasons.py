@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.special import ndtr
 
 from partialbayes.checks.scores import MAX_SCORE, Variable
-from partialbayes.checks.statistics import PAIRWISE, SHARES
+from partialbayes.checks.statistics import SHARES, TABULATED
 from partialbayes.core.inputs import Array
 from partialbayes.core.results import format_number
 
@@ -130,10 +130,9 @@ def marginal_error(row: Any, variable: Variable, index: int) -> str:
 
 def joint_error(row: Any) -> str:
     label, statistic = row.Index
-    if statistic in PAIRWISE:
+    if statistic in TABULATED:
         return (
-            f"{label}: the dependence is wrong ({statistic} is {row.estimate:.2g} once the exact "
-            "dependence is taken out, not 0)"
+            f"{label}: the dependence is wrong (residual {statistic} is {row.estimate:.2g}, not 0)"
         )
     if statistic == "spread":
         return (

@@ -151,6 +151,15 @@ def joint_scores(posterior: xr.Dataset, exact: Any, variables: list[Variable]) -
     return {label: to_scores(uniforms.pop(label), _MAX_JOINT_SCORE) for label in list(uniforms)}
 
 
+def node_scores(exact: Any, variables: list[Variable]) -> list[tuple[Array, Array]]:
+    """Return the marginal scores and weights of each quadrature rule that ``exact`` has."""
+    rules = []
+    for values, weights in getattr(exact, "rules", ()):
+        below = [v.evaluate("cdf", values[v.name].reshape(len(weights), -1)) for v in variables]
+        rules.append((to_scores(np.hstack(below).T, MAX_SCORE), weights))
+    return rules
+
+
 def _missing(posterior: xr.Dataset, exact: Mapping[str, Any]) -> ValueError:
     absent = ", ".join(str(name) for name in exact if name not in posterior.data_vars)
     return ValueError(

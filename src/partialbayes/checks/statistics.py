@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import k0e, k1e, ndtri, stdtrit
 
 from partialbayes.core.diagnostics import ess_mean
 from partialbayes.core.inputs import Array
 
 SHARES = {"below 1%": 0.01, "below median": 0.5, "middle half": 0.5, "above 99%": 0.01}
 MARGINAL = ("centre", "spread", *SHARES)
-PAIRWISE = ("correlation", "spread by level", "level by spread")
+PAIRWISE: tuple[str, ...] = ("correlation", "spread by level", "level by spread")
+TABULATED = (*PAIRWISE, "scatter")
 POWER = 0.95
 
 _BLOCKS = 500  # per chain: a mean of block means has the draws' own MCSE, at far less cost
@@ -21,8 +22,8 @@ _CHUNK = 2**17  # numbers handled at once, so that they stay in the processor's 
 _ALL_PAIRS = 25  # coordinates; past it each meets a fixed number of others, so cost stays linear
 _ESS_PER_DEGREE = 8  # an MCSE is as noisy as an sd estimated from ESS / 8 independent values
 _TAIL, _QUARTILE = ndtri(0.99), ndtri(0.75)
-_MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal
-_SD_SIZE = math.sqrt(1 - 2 / math.pi)
+_MEAN_SIZE = (k0e(0.25) + k1e(0.25)) / math.sqrt(8 * math.pi)  # of sqrt(1 + z²), z standard normal
+_SD_SIZE = math.sqrt(2 - _MEAN_SIZE**2)
 
 
 class Averages(NamedTuple):
@@ -37,6 +38,8 @@ class Averages(NamedTuple):
     degrees: Array
     """Degrees of freedom of the MCSE."""
     r_hat: Array
+    slack: Array
+    """How far a true value found by quadrature may be off, in units of ``sd``."""
 
     @property
     def mcse(self) -> Array:
@@ -77,8 +80,34 @@ def pair_averages(
 ) -> Iterator[tuple[str, str, Averages]]:
     """Yield two coordinates' labels and their ``PAIRWISE`` statistics, all 0 if independent."""
     for (first, a), (second, b) in _pairs(list(zip(labels, scores, strict=True))):
-        terms = np.stack([a * b, a * _size(b), _size(a) * b])
-        yield first, second, _average(terms, 0, 1)
+        yield first, second, _average(_products(a, b), 0, 1)
+
+
+def tabulated_averages(
+    labels: Sequence[str], scores: Array, rules: Sequence[tuple[Array, Array]]
+) -> Iterator[tuple[str, str, Averages]]:
+    """Yield ``TABULATED`` statistics of marginal scores, whose true values come from quadrature.
+
+    Each rule is the scores of its nodes, (coordinate, node), and their weights. The scores are
+    decorrelated first, so that a narrow ridge is judged across as well as along.
+    """
+    covariance = np.mean([(nodes * weights) @ nodes.T for nodes, weights in rules], axis=0)
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+
+    def terms(points: Array, pair: tuple[int, int]) -> Array:
+        a, b = np.tensordot(whiten[list(pair)], points, 1)
+        return np.concatenate([_products(a, b), _size(b)[None]])
+
+    for pair in itertools.combinations(range(len(labels)), 2):
+        at_nodes = ((terms(nodes, pair), weights) for nodes, weights in rules)
+        means, squares = np.stack([(t @ w, t**2 @ w) for t, w in at_nodes], axis=1)
+        expected = means.mean(axis=0)
+        found = _average(terms(scores, pair), expected, squares.mean(axis=0) - expected**2)
+        yield labels[pair[0]], labels[pair[1]], found._replace(slack=np.ptp(means, 0) / found.sd)
+
+
+def _products(a: Array, b: Array) -> Array:
+    return np.stack([a * b, a * _size(b), _size(a) * b])
 
 
 def _pairs(
@@ -96,11 +125,11 @@ def _pairs(
 
 
 def _size(scores: Array) -> Array:
-    """Standardised absolute scores, whose products have lighter tails than squares' would."""
-    return (np.abs(scores) - _MEAN_SIZE) / _SD_SIZE
+    """A standardised size: lighter-tailed than the square, and smooth enough for quadrature."""
+    return (np.sqrt(1 + scores**2) - _MEAN_SIZE) / _SD_SIZE
 
 
-def _average(terms: Array, expected: Array | float, variance: float) -> Averages:
+def _average(terms: Array, expected: Array | float, variance: Array | float) -> Averages:
     count, chains, length = terms.shape
     total, flat = chains * length, terms.reshape(count, -1)
     width = -(-length // _BLOCKS)
@@ -118,7 +147,8 @@ def _average(terms: Array, expected: Array | float, variance: float) -> Averages
         within = observed - halves.var(axis=1)
         r_hat = np.sqrt(1 - 2 / max(length, 2) + halves.var(axis=1, ddof=1) / np.abs(within))
     degrees = np.where(np.isnan(ess), 0, np.minimum(block_ess, blocks[0].size) / _ESS_PER_DEGREE)
-    return Averages(mean - expected, np.sqrt(np.maximum(observed, variance)), ess, degrees, r_hat)
+    sd = np.sqrt(np.maximum(observed, variance))
+    return Averages(mean - expected, sd, ess, degrees, r_hat, np.zeros(count))
 
 
 def limits(degrees: Array, main: Array, false_alarm: float) -> Array:
