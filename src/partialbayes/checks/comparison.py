@@ -164,7 +164,7 @@ def compare(
     score_error = getattr(exact, "score_error", 0.0)
     table = _judge(rows, averages, len(labels), false_alarm, score_error, trusted=not doubts)
     _restore_units(table, variables)
-    frame = pd.DataFrame(table, pd.MultiIndex.from_tuples(rows, names=["variable", "statistic"]))
+    frame = pd.DataFrame(table, _index(rows), copy=False)
 
     chance = min(1e-12, _STRAY_SHARE * false_alarm / (2 * len(labels) * chains * length))
     strays = [
@@ -205,6 +205,16 @@ def _measure(
         rows += [(f"{second} with {first}", statistic) for statistic in names]
         parts.append(averages)
     return rows, Averages.join(parts)
+
+
+def _index(rows: list[tuple[str, str]]) -> pd.MultiIndex:
+    """As ``MultiIndex.from_tuples``, which would take a tenth of the comparison's time."""
+    levels: tuple[dict[str, int], ...] = ({}, {})
+    codes = [[seen.setdefault(row[i], len(seen)) for row in rows] for i, seen in enumerate(levels)]
+    names = ["variable", "statistic"]
+    return pd.MultiIndex(
+        [list(seen) for seen in levels], codes, names=names, verify_integrity=False
+    )
 
 
 def _mixing(rows: list[tuple[str, str]], averages: Averages) -> list[str]:
@@ -276,7 +286,7 @@ def _failures(
 ) -> list[str]:
     """Describe the failures, leaving out those that follow from a plainer one."""
     stray = {label: reason for found in strays for label, reason in found.items()}
-    if not stray and not table.failed.any():
+    if not stray and not table.failed.to_numpy().any():
         return []
     places = {label: (v, index) for v in variables for index, label in enumerate(v.labels)}
     # Draws wholly outside the posterior have equal scores, hence no z, but their centre says most.

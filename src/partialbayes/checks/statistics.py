@@ -18,9 +18,10 @@ TABULATED = (*PAIRWISE, "scatter")
 POWER = 0.95
 
 _BLOCKS = 500  # per chain: a mean of block means has the draws' own MCSE, at far less cost
-_CHUNK = 2**17  # numbers handled at once, so that they stay in the processor's cache
+_CHUNK = 2**15  # numbers handled at once, so that they stay in the processor's cache
 _ALL_PAIRS = 25  # coordinates; past it each meets a fixed number of others, so cost stays linear
 _ESS_PER_DEGREE = 8  # an MCSE is as noisy as an sd estimated from ESS / 8 independent values
+_KNOWN = np.array([(0, 1), (1, 2), *((p, p * (1 - p)) for p in SHARES.values())])  # mean, variance
 _TAIL, _QUARTILE = ndtri(0.99), ndtri(0.75)
 _MEAN_SIZE = (k0e(0.25) + k1e(0.25)) / math.sqrt(8 * math.pi)  # of sqrt(1 + z²), z standard normal
 _SD_SIZE = math.sqrt(2 - _MEAN_SIZE**2)
@@ -60,19 +61,20 @@ def marginal_averages(scores: Array, *, shares: bool = True) -> Averages:
 
 
 def _marginal(scores: Array, shares: bool) -> Averages:
-    centre = _average(scores, 0, 1)
-    # Centring on the draws' own mean takes that mean's variance off the expected square.
-    spread = _average(
-        (scores - centre.error[:, None, None]) ** 2, 1 - np.nan_to_num(1 / centre.ess), 2
-    )
-    found = [centre, spread]
+    terms = [scores, (scores - scores.mean(axis=(1, 2), keepdims=True)) ** 2]
     if shares:
-        events = scores < -_TAIL, scores < 0, np.abs(scores) < _QUARTILE, scores > _TAIL
-        for event, share in zip(events, SHARES.values(), strict=True):
-            average = _average(event.astype(np.float64), share, share * (1 - share))
-            # Chains that chance kept out of a tail cannot show how long they would stay in it.
-            found.append(average._replace(ess=np.fmin(average.ess, spread.ess)))
-    return Averages(*(np.stack(field, axis=-1) for field in zip(*found, strict=True)))
+        terms += [scores < -_TAIL, scores < 0, np.abs(scores) < _QUARTILE, scores > _TAIL]
+    stacked = np.stack(terms, axis=1, dtype=np.float64).reshape(-1, *scores.shape[1:])
+    known = np.tile(_KNOWN[: len(terms)].T, len(scores))
+    found = Averages(*(field.reshape(len(scores), -1) for field in _average(stacked, *known)))
+    # Centring on the draws' own mean takes that mean's variance off the expected square.
+    found.error[:, 1] += np.nan_to_num(1 / found.ess[:, 0])
+    # Chains that chance kept out of a tail cannot show how long they would stay in it.
+    found.ess[:, 2:] = np.fmin(found.ess[:, 2:], found.ess[:, 1:2])
+    found.degrees[:, 2:] = np.where(
+        found.degrees[:, 2:], found.degrees[:, 2:], found.degrees[:, 1:2]
+    )
+    return found
 
 
 def pair_averages(
