@@ -1,0 +1,181 @@
+"""A batch of NUTS chains: where they start, how they warm up, and their draws."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from partialbayes.core.inputs import Array
+from partialbayes.engine import splitmix, whitening
+from partialbayes.engine.density import Density, padded
+
+STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
+FULL_WARM_UP = 400
+
+_JITTERS = (1.0, 1.0, 0.1, 1e-3, 0.0)
+_WINDOWS = (0.04, 0.04, 0.07, 0.12, 0.23, 0.3)  # shares of warm-up; the rest tunes the step alone
+_LONGEST_WINDOW = 500
+_BOLD, _CAREFUL = 0.1, 0.3  # dual averaging's gamma
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Threads to spread calls over, and whom to tell of each call's iterations."""
+
+    count: int = 1
+    map: Callable[..., Iterable[Any]] = map
+    report: Callable[[int], Any] = lambda iterations: None
+
+
+class Steps(NamedTuple):
+    """Iterations of chains, in whitened coordinates. Arrays start (chain, step)."""
+
+    z: Array
+    gradients: Any
+    stats: dict[str, Any]
+
+
+class Chains:
+    """One chain for each seed. A chain's draws depend on its seed and its data, not its batch.
+
+    Each climbs from its own jittered start to a mode, and is whitened by the Hessian there. Chains
+    may thus reach different modes, which R-hat then shows.
+    """
+
+    def __init__(self, density: Density, seeds: Any, dataset: Any, workers: Workers) -> None:
+        self.density, self.dataset, self.workers = density, dataset, workers
+        self.seeds, jitter_seeds, scatter_seeds = splitmix.spawn(seeds, 3).T
+        starts, gradients, self.started = self._starts(jitter_seeds)
+        scale = np.clip(np.abs(np.nan_to_num(gradients)), 1e-2, 1e20) ** -0.5
+        self.map = whitening.diagonal(starts, scale)
+        self.z, self.at_mode = np.zeros_like(starts), np.zeros(len(seeds), bool)
+        if isinstance(self.map, whitening.Dense):
+            self._move_to_modes(scatter_seeds)
+        self.iteration = np.zeros(len(seeds), np.int64)
+        self.log_step = np.log(np.where(self.at_mode, 1.3, 0.5) * density.size**-0.25)
+
+    def _starts(self, seeds: Any) -> tuple[Array, Array, Any]:
+        origins = self.density.start(self.dataset)
+        starts, gradients = origins.copy(), np.zeros_like(origins)
+        rows = np.arange(len(origins))
+        for width, noise in zip(_JITTERS, splitmix.spawn(seeds, len(_JITTERS)).T, strict=True):
+            jitter = 2 * splitmix.uniforms(noise[rows], self.density.size) - 1
+            starts[rows] = origins[rows] + width * jitter
+            logp, gradients[rows] = self.density.derivatives(
+                starts[rows], self.dataset[rows], order=1
+            )
+            rows = rows[~(np.isfinite(logp) & np.isfinite(gradients[rows]).all(axis=1))]
+            if not rows.size:
+                break
+        started = np.ones(len(origins), bool)
+        started[rows] = False
+        return starts, gradients, started
+
+    def _move_to_modes(self, seeds: Any) -> None:
+        try:
+            modes = self.density.mode(self.map.centre, self.dataset, tolerance=1e-3)
+        except ValueError:  # JAX lacks a second derivative
+            return
+        self.at_mode = found = modes.found
+        self._set_map(found, whitening.Dense(modes.point[found], modes.factor[found].mT))
+        z = ndtri(splitmix.uniforms(seeds, self.density.size))
+        x = whitening.positions(self.map, z[:, None])[:, 0]
+        drop = modes.logp - self.density.derivatives(x, self.dataset, order=1)[0]
+        typical = found & (drop < np.vecdot(z, z) + 2)  # not on a wall that the Hessian hides
+        self.z[typical] = z[typical]
+
+    def _set_map(self, rows: Any, new: whitening.Whitening) -> None:
+        for field, values in zip(self.map, new, strict=True):
+            field[rows] = values
+
+    def _map(self, rows: Any) -> whitening.Whitening:
+        return type(self.map)(*(field[rows] for field in self.map))
+
+    def probe(self, rows: Any, steps: int, target_accept: float) -> Any:
+        """Tune only the step size, where there is a mode. Return the rows that need more.
+
+        Under a standard normal the gradient is -z, so the two cancel where the Hessian fits.
+        """
+        ready = rows[self.at_mode[rows]]
+        if not ready.size:
+            return rows
+        found = self._advance(ready, steps, target_accept, _CAREFUL)
+        with np.errstate(all="ignore"):
+            misfit = (found.z + found.gradients).var(axis=1).max(axis=1)
+        moving = found.stats["acceptance_rate"].mean(axis=1) > target_accept - 0.15
+        fits = (misfit < 1) & moving & ~found.stats["diverging"].any(axis=1)
+        return np.setdiff1d(rows, ready[fits], assume_unique=True)
+
+    def warm_up(self, rows: Any, steps: int, target_accept: float) -> None:
+        """Refit the whitening over windows of growing length, then settle the step size."""
+        if not rows.size:
+            return
+        left = steps
+        for share in _WINDOWS:
+            window = min(int(share * steps), _LONGEST_WINDOW)
+            if window >= whitening.SHORTEST_WINDOW:
+                found = self._advance(rows, window, target_accept, _BOLD)
+                self._set_map(rows, self._map(rows).refitted(found.z, found.gradients))
+                self.z[rows], left = 0, left - window
+                accepted = found.stats["acceptance_rate"].mean(axis=1) > 0.3
+                floor = np.log(0.1 * self.density.size**-0.25)  # the old step suits the old map
+                steps_now = self.log_step[rows]
+                self.log_step[rows] = np.where(accepted, np.maximum(steps_now, floor), steps_now)
+        for length, caution in ((left // 4, _BOLD), (left - left // 4, _CAREFUL)):
+            if length:
+                self._advance(rows, length, target_accept, caution)
+
+    def draw(self, rows: Any, steps: int) -> tuple[Array, dict[str, Any]]:
+        """Return unconstrained draws and the sampler's statistics, with nothing adapting."""
+        found = self._advance(rows, steps, 0.0, 0.0)
+        return whitening.positions(self._map(rows), found.z), found.stats
+
+    def _advance(self, rows: Any, steps: int, target_accept: float, caution: float) -> Steps:
+        """Take ``steps`` iterations, adapting the step size unless ``caution`` is zero."""
+        _, arguments, ((positions, _, stats), _) = self.density.program("nuts")
+        most_chains, most_rows = arguments[2][0].shape[0], positions.shape[0]
+        shape = (len(rows), steps)
+        found = Steps(
+            np.empty((*shape, self.density.size)),
+            np.empty((*shape, self.density.size)) if caution else None,
+            {name: np.empty(shape, stat.dtype) for name, stat in zip(STATS, stats, strict=True)},
+        )
+        each = min(most_chains, max(1, most_rows // steps), -(-len(rows) // self.workers.count))
+        parts = [slice(first, first + each) for first in range(0, len(rows), each)]
+        run = functools.partial(
+            self._run, rows, found, np.array([target_accept, caution]), most_chains, most_rows
+        )
+        list(self.workers.map(run, parts))
+        return found
+
+    def _run(
+        self, rows: Any, found: Steps, tuning: Array, most_chains: int, most_rows: int, part: slice
+    ) -> None:
+        rows, total = rows[part], found.z.shape[1]
+        count, log_step = len(rows), self.log_step[rows]
+        seeds = splitmix.output(self.seeds[rows], self.iteration[rows])
+        averaging = np.stack([log_step, log_step, np.ones(count), np.zeros(count), log_step], 1)
+        for first in range(0, total, most_rows):
+            steps = min(most_rows, total - first)
+            state = [seeds, self.dataset[rows], self.z[rows], averaging, *self._map(rows)]
+            (z, gradients, stats), averaging = self.density.run(
+                "nuts",
+                np.array([count, steps, first], np.int64),
+                tuning,
+                [padded(field, most_chains) for field in state],
+            )
+            targets = (found.z, found.gradients, *found.stats.values())
+            for target, buffer in zip(targets, (z, gradients, *stats), strict=True):
+                if target is not None:
+                    block = np.asarray(buffer)[: count * steps]
+                    target[part, first : first + steps] = block.reshape(
+                        count, steps, *block.shape[1:]
+                    )
+            self.z[rows] = found.z[part, first + steps - 1]
+            averaging = np.asarray(averaging)[:count]
+            self.workers.report(count * steps)
+        self.log_step[rows] = averaging[:, 1]
+        self.iteration[rows] += total

@@ -1,0 +1,166 @@
+"""Diagnosed fits of one density to one or many data sets, as plain arrays."""
+
+import collections
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from partialbayes.core.inputs import Array
+from partialbayes.engine import splitmix
+from partialbayes.engine.chains import FULL_WARM_UP, Chains, Workers
+from partialbayes.engine.density import Density
+from partialbayes.engine.health import Health
+from partialbayes.engine.settings import Settings
+
+_TARGETS = (0.8, 0.95, 0.99)
+_RETRY_BELOW = 1e10  # gradients times the numbers each reads: about ten seconds of work
+_JUDGED_FROM = 1000  # with fewer draws, a poor R-hat or ESS says little about the warm-up
+_CHUNK = 2**19  # numbers drawn in one chunk of data sets
+
+
+class Fits(NamedTuple):
+    """Arrays start (dataset, chain, draw), or (dataset,) for those that describe a whole fit.
+
+    ``positions`` are the unconstrained draws. A fit that never ``started``, because its density was
+    not finite, holds NaN.
+    """
+
+    draws: dict[str, Array]
+    positions: Array
+    stats: dict[str, Any]
+    health: Health
+    started: Any
+    target_accept: Array
+
+
+def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | None = None) -> Fits:
+    """Fit each data set of ``density``'s stack, from its own seed (below 2**64).
+
+    Unless ``target_accept`` is set, a fit that diverges or mixes badly is warmed up further and
+    drawn again with smaller steps, at most twice.
+    """
+    workers, count = workers or Workers(), density.datasets
+    chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
+    chains = Chains(density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers)
+    started = chains.started.reshape(count, -1).all(axis=1)
+    targets = _TARGETS if settings.target_accept is None else (settings.target_accept,)
+    fits = _attempt(chains, np.arange(count), started, settings, targets[0], first=True)
+    gradient_cost = 200 + 10 * density.size + sum(a.size for a in density.graph.data.values())
+    for attempt, target in enumerate(targets[1:]):
+        poor = fits.health.divergences > 0
+        if attempt == 0 and settings.chains * settings.draws >= _JUDGED_FROM:
+            poor |= ~fits.health.mixed
+        work = fits.stats["n_steps"].sum(axis=(1, 2), dtype=float) * gradient_cost
+        again = np.flatnonzero(poor & started & (work < _RETRY_BELOW))
+        if not again.size:
+            break
+        _overwrite(fits, again, _attempt(chains, again, started[again], settings, target))
+    return fits
+
+
+def _attempt(
+    chains: Chains,
+    datasets: Any,
+    started: Any,
+    settings: Settings,
+    target: float,
+    first: bool = False,
+) -> Fits:
+    density, shape = chains.density, (len(datasets), settings.chains, settings.draws)
+    rows = (datasets[started, None] * settings.chains + np.arange(settings.chains)).reshape(-1)
+    unsettled = rows
+    if first and settings.tune is None:
+        unsettled = chains.probe(rows, min(max(settings.draws // 25, 30), 200), target)
+    chains.warm_up(unsettled, FULL_WARM_UP if settings.tune is None else settings.tune, target)
+    positions, stats = chains.draw(rows, settings.draws)
+
+    def by_dataset(array: Any) -> Any:
+        array = array.reshape(-1, *shape[1:], *array.shape[2:])
+        if started.all():
+            return array
+        whole = np.full((*shape, *array.shape[3:]), np.nan if array.dtype.kind == "f" else 0)
+        whole[started] = array
+        return whole.astype(array.dtype)
+
+    positions, stats = by_dataset(positions), {name: by_dataset(s) for name, s in stats.items()}
+    draws = density.constrain(positions, datasets[:, None, None])
+    draws = {name: values for name, values in draws.items() if not is_hidden(name)} or draws
+    judged = density.names if all(name in draws for name in density.names) else draws
+    health = Health.of([draws[name] for name in judged], stats["diverging"], chains.workers.map)
+    return Fits(draws, positions, stats, health, started, np.full(len(datasets), target))
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a variable is a step of the parameterisation, which results leave out."""
+    return name.startswith("_")
+
+
+def _overwrite(old: Any, rows: Any, new: Any) -> None:
+    if isinstance(old, dict):
+        old, new = tuple(old.values()), tuple(new.values())
+    if isinstance(old, tuple):
+        for part, replacement in zip(old, new, strict=True):
+            _overwrite(part, rows, replacement)
+    else:
+        old[rows] = new
+
+
+@contextmanager
+def threads(cores: int, report: Callable[[int], Any] | None = None) -> Iterator[Workers]:
+    """Yield workers whose ``map`` keeps order, runs little ahead, and stops soon on Ctrl-C."""
+    stopping = threading.Event()
+
+    def checkpoint(iterations: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        if report:
+            report(iterations)
+
+    def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        if cores == 1 or (isinstance(items, list) and len(items) == 1):
+            yield from map(function, items)
+            return
+        pending: collections.deque[Future[Any]] = collections.deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    pool = ThreadPoolExecutor(cores)
+    try:
+        yield Workers(cores, in_order, checkpoint)
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def fit_chunks[T](
+    density: Density,
+    stack: Mapping[str, Any],
+    seeds: Any,
+    settings: Settings,
+    reduce: Callable[[Density, Fits], T],
+) -> Iterator[tuple[slice, T]]:
+    """Fit any number of data sets on all cores; yield each chunk's place and ``reduce``'s result.
+
+    ``reduce`` runs in the worker's thread, on the chunk's density and fits.
+    """
+    count = len(seeds)
+    width = density.size + sum(int(np.prod(shape)) for shape in density.output_shapes.values())
+    fitting = _CHUNK // (settings.chains * max(settings.draws, 100) * width)
+    each = max(1, min(density.capacity, fitting, -(-count // (2 * settings.cores))))
+
+    def run(part: slice) -> tuple[slice, T]:
+        chunk = density.with_stack({name: stack[name][part] for name in density.varying})
+        return part, reduce(
+            chunk, fit(chunk, seeds[part], settings, Workers(report=workers.report))
+        )
+
+    with threads(settings.cores) as workers:
+        yield from workers.map(run, (slice(i, min(i + each, count)) for i in range(0, count, each)))

@@ -1,0 +1,184 @@
+"""The JAX programs behind a density. Imported only when one must be compiled.
+
+Each loops over the first ``count`` rows of fixed-size buffers, so one compilation serves any
+number of points, chains and draws. Row i belongs to data set ``dataset[i]``.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from partialbayes.engine import whitening
+from partialbayes.engine.graph import Graph
+from partialbayes.engine.splitmix import jax_generator
+from partialbayes.engine.translate import Curried, to_jax
+
+type Shapes = tuple[tuple[int, ...], ...]
+
+_BUFFER = 2**18  # numbers
+_WORK = 2**24  # numbers read in one call, per gradient of a step: a call ends within seconds
+_MOST_ROWS = 8192
+_GENERATOR = jax_generator()
+
+
+def lower(kind: str, graph: Graph, shapes: Shapes, stacked: Sequence[bool], data: Any) -> Any:
+    """Trace one program. ``stacked`` says which of ``data`` have a leading axis of data sets."""
+    size = sum(map(math.prod, shapes))
+    work = size + sum(value.size for value in graph.data.values())
+
+    def binder(function: Curried, arrays: Any) -> Callable[[Any], Any]:
+        if not any(stacked):
+            bound = function(arrays)
+            return lambda _: bound
+        return lambda i: function([a[i] if s else a for a, s in zip(arrays, stacked, strict=True)])
+
+    if kind == "nuts":
+        chains = _clip(_BUFFER // 8 // min(size**2, 16 * size), 1, 256 if any(stacked) else 4)
+        rows = _clip(min(_BUFFER // size, _WORK // work), 8, _MOST_ROWS)
+        return _lower_nuts(
+            functools.partial(binder, _logp(graph, shapes)), size, chains, rows, data
+        )
+
+    function, input_shapes = _pointwise(kind, graph, shapes)
+    point = np.zeros(sum(map(math.prod, input_shapes)))
+    results = jax.eval_shape(lambda x, arrays: binder(function, arrays)(0)(x), point, data)
+    width = point.size + sum(result.size for result in results)
+    rows = _clip(_BUFFER // 4 // max(width, 1), 1, 256 if kind in ("start", "hessian") else 4096)
+
+    def program(count: Any, points: Any, dataset: Any, arrays: Any) -> Any:
+        bind = binder(function, arrays)
+
+        def row(i: Any, buffers: Any) -> Any:
+            return _write(buffers, i, list(bind(dataset[i])(points[i])))
+
+        empty = [jnp.zeros((rows, *result.shape), result.dtype) for result in results]
+        return jax.lax.fori_loop(0, count, row, empty)
+
+    arguments = (np.int64(0), np.zeros((rows, point.size)), np.zeros(rows, np.int64), data)
+    return jax.jit(program).lower(*arguments)
+
+
+def _clip(value: int, least: int, most: int) -> int:
+    return max(least, min(value, most))
+
+
+def _write(buffers: Any, row: Any, values: Any) -> Any:
+    def write(buffer: Any, value: Any) -> Any:
+        value = jnp.asarray(value, buffer.dtype)
+        return jax.lax.dynamic_update_index_in_dim(
+            buffer, value, row, 0, allow_negative_indices=False
+        )
+
+    return jax.tree.map(write, buffers, values)
+
+
+def _on_vector(function: Curried, shapes: Shapes) -> Curried:
+    """Let a function of several arrays take them end to end in one vector."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
+
+    def bind(arrays: Any) -> Any:
+        bound = function(arrays)
+        return lambda x: bound(
+            [x[end - math.prod(s) : end].reshape(s) for end, s in zip(ends, shapes, strict=True)]
+        )
+
+    return bind
+
+
+@functools.lru_cache(maxsize=8)
+def _logp(graph: Graph, shapes: Shapes) -> Curried:
+    return _on_vector(to_jax(graph, graph.values, shapes, [graph.logp], guarded=True), shapes)
+
+
+def _pointwise(kind: str, graph: Graph, shapes: Shapes) -> tuple[Curried, Shapes]:
+    """Return a function of one point, and the shapes of the arrays that make up the point."""
+    if kind == "start":
+        return _on_vector(to_jax(graph, [], [], graph.start), ()), ()
+    if kind == "constrain":
+        outputs = list(graph.outputs.values())
+        return _on_vector(to_jax(graph, graph.values, shapes, outputs), shapes), shapes
+    if kind == "unconstrain":
+        return _on_vector(to_jax(graph, graph.constrained, shapes, graph.forward), shapes), shapes
+
+    function = _logp(graph, shapes)  # made outside any trace, since it holds JAX arrays
+
+    def bind(arrays: Any) -> Any:
+        logp = function(arrays)
+        gradient = jax.value_and_grad(lambda x: logp(x)[0])
+
+        def hessian(x: Any) -> Any:
+            (value, slope), along = jax.linearize(gradient, x)
+            return value, slope, jax.vmap(along)(jnp.eye(x.size))[1]
+
+        return {"logp": logp, "gradient": gradient, "hessian": hessian}[kind]
+
+    return bind, shapes
+
+
+def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> Any:
+    """Advance ``count`` chains by ``steps`` each; see ``chains.Chains`` for their state."""
+    from blackjax.mcmc import nuts
+    from blackjax.optimizers.dual_averaging import DualAveragingState, dual_averaging
+
+    kernel = nuts.build_kernel()
+
+    def program(counts: Any, tuning: Any, state: Any, arrays: Any) -> Any:
+        (count, steps, first), (target_accept, caution) = counts, tuning
+        bind, adapt = binder(arrays), dual_averaging(gamma=caution)[1]
+
+        def run_chain(chain: Any, carried: Any) -> Any:
+            seed, dataset, z, averaging, *fields = (field[chain] for field in state)
+            linear_map, logp = type(template)(*fields), bind(dataset)
+            key = jax.random.key(seed, impl=_GENERATOR)
+
+            def whitened(z: Any) -> Any:
+                return logp(whitening.positions(linear_map, z[None])[0])[0]
+
+            def step(i: Any, carried: Any) -> Any:
+                current, averaging, step_size, buffers = carried
+                # Varying the step by +-15% breaks resonance with a whitened normal's period.
+                jitter = 0.85 + 0.3 / 64 * ((first + i) * 39 % 64)
+                current, info = kernel(
+                    jax.random.fold_in(key, first + i),
+                    current,
+                    whitened,
+                    step_size * jitter,
+                    np.ones(size),
+                )
+                stats = [
+                    current.logdensity,
+                    info.energy,
+                    info.acceptance_rate,
+                    step_size * jitter,
+                    info.num_integration_steps,
+                    info.num_trajectory_expansions,
+                    info.is_divergent,
+                ]
+
+                def adapted() -> Any:
+                    new = adapt(averaging, target_accept - info.acceptance_rate)
+                    return new, jnp.exp(new.log_x)
+
+                values = (current.position, current.logdensity_grad, stats)
+                averaging, step_size = jax.lax.cond(caution > 0, adapted, lambda: carried[1:3])
+                return current, averaging, step_size, _write(buffers, chain * steps + i, values)
+
+            averaging = DualAveragingState(*averaging)
+            start = (nuts.init(z, whitened), averaging, jnp.exp(averaging.log_x), carried[0])
+            _, averaging, _, buffers = jax.lax.fori_loop(0, steps, step, start)
+            return buffers, _write(carried[1], chain, jnp.stack(averaging))
+
+        kinds = (float, float, float, float, np.int16, np.int8, bool)
+        blank = jnp.zeros((rows, size))
+        buffers = (blank, blank, [jnp.zeros(rows, kind) for kind in kinds])
+        return jax.lax.fori_loop(0, count, run_chain, (buffers, jnp.zeros((chains, 5))))
+
+    blank = np.zeros((chains, size))
+    template = whitening.diagonal(blank, blank)
+    state = [np.zeros(chains, np.uint64), np.zeros(chains, np.int64), blank, np.zeros((chains, 5))]
+    return jax.jit(program).lower(np.zeros(3, np.int64), np.zeros(2), [*state, *template], data)

@@ -1,0 +1,222 @@
+"""Fits as the labelled trees that ArviZ takes."""
+
+import functools
+import math
+import time
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from partialbayes.core.diagnostics import SamplingWarning
+from partialbayes.core.inputs import require_memory, spawn_seed
+from partialbayes.core.progress import progress_bar
+from partialbayes.core.traces import (
+    DEFAULT_DRAWS,
+    SAMPLE_DIMS,
+    Coords,
+    Dims,
+    build_dataset,
+)
+from partialbayes.engine import splitmix
+from partialbayes.engine.chains import STATS
+from partialbayes.engine.density import Density, log_density
+from partialbayes.engine.fits import fit, fit_chunks, is_hidden, threads
+from partialbayes.engine.graph import require_model
+from partialbayes.engine.health import Health
+from partialbayes.engine.labels import Labels
+from partialbayes.engine.peers import sample_by_pymc
+from partialbayes.engine.settings import Settings
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def sample(
+    model: Any,
+    *,
+    draws: int = DEFAULT_DRAWS,
+    tune: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    sampler: str = "blackjax",
+    target_accept: float | None = None,
+    cores: int | None = None,
+    progress: bool = True,
+) -> xr.DataTree:
+    """Sample a continuous PyMC model by NUTS, and warn if the draws cannot be trusted.
+
+    Parameters
+    ----------
+    draws : for each chain
+    tune : warm-up iterations; by default, as many as the posterior's shape calls for
+    seed : the same seed gives the same draws on any number of cores
+    sampler : "blackjax" is this package's engine; "pymc", "nutpie" and "numpyro" use ``pm.sample``
+    target_accept : by default 0.8, raised for a second or third try if the fit diverges
+
+    Returns
+    -------
+    A tree whose ``posterior.attrs`` hold the seed, the worst R-hat and ESS, and any ``problems``.
+    """
+    settings = Settings.checked(
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        seed=seed,
+        sampler=sampler,
+        target_accept=target_accept,
+        cores=cores,
+        progress=progress,
+    )
+    require_model(model)
+    density = log_density(model) if sampler == "blackjax" else None
+    return _sample(model, density, settings, {}, Labels.of(model))
+
+
+def sample_with(
+    model: Any,
+    settings: Settings,
+    *,
+    data: Mapping[str, Any],
+    observed: Mapping[str, Any],
+    constants: Mapping[str, Any],
+    dims: Dims,
+    coords: Coords,
+) -> xr.DataTree:
+    """Sample a model that never changes, with ``data`` in place of its ``pm.Data``.
+
+    The other arguments label the result.
+    """
+    density = _unchanging_density(model).with_data(data) if settings.sampler == "blackjax" else None
+    return _sample(model, density, settings, data, Labels(observed, constants, dims, coords))
+
+
+_unchanging_density = functools.lru_cache(maxsize=64)(log_density)
+
+
+def sample_many(
+    model: Any,
+    *,
+    data: Mapping[str, Any],
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 1,
+    seed: int | None = None,
+    target_accept: float | None = None,
+    cores: int | None = None,
+    progress: bool = True,
+) -> xr.DataTree:
+    """Fit one model to many data sets, compiling it once.
+
+    ``data`` maps the names of observed variables or ``pm.Data`` to arrays whose first axis runs
+    over the data sets. Draws have dimensions (chain, draw, dataset, ...), and the ``diagnostics``
+    group says which fits converged. Other arguments are as for ``sample``.
+    """
+    settings = Settings.checked(
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        seed=seed,
+        target_accept=target_accept,
+        cores=cores,
+        progress=progress,
+    )
+    if not isinstance(data, Mapping) or not data:
+        raise ValueError("data must map names of observed variables or pm.Data to stacked arrays")
+    density = log_density(model, varying=tuple(data))
+    stack = density.checked_stack(data)
+    count = len(next(iter(stack.values())))
+    _require_room(density, settings, count)
+    began, seeds = time.perf_counter(), splitmix.spawn(spawn_seed(settings.seed), count)
+    groups: list[dict[str, Any]] = [{}, {}, {}]
+    with progress_bar(count, "Fitting", unit="fits", show=progress) as bar:
+        for part, fits in fit_chunks(density, stack, seeds, settings, lambda _, fits: fits):
+            if not fits.started.all():
+                raise ValueError(
+                    f"data set {part.start + fits.started.argmin()} is impossible under the model: "
+                    "its log density is not finite at the initial point"
+                )
+            found = (fits.draws, fits.stats, fits.health._asdict())
+            for group, arrays in zip(groups, found, strict=True):
+                for name, values in arrays.items():
+                    if name not in group:
+                        group[name] = np.empty((count, *values.shape[1:]), values.dtype)
+                    group[name][part] = values
+            bar.update(part.stop - part.start)
+    health = Health(**groups[2])
+    problems = ""
+    if not health.converged.all():
+        problems = (
+            f"{count - health.converged.sum()} of {count} fits did not converge (see the "
+            f"diagnostics group); at worst, {'; '.join(health.problems(chains, draws))}"
+        )
+    labels = Labels.of(model).stacked(model, stack)
+    posterior, stats = ({n: np.moveaxis(v, 0, 2) for n, v in g.items()} for g in groups[:2])
+    table = {name: values for name, values in groups[2].items() if name != "mixed"}
+    diagnostics = build_dataset(table | {"converged": health.converged}, leading=["dataset"])
+    attrs = _attributes(settings, health, began, problems)
+    return labels.trace(posterior, stats, attrs, (*SAMPLE_DIMS, "dataset"), diagnostics=diagnostics)
+
+
+def _sample(
+    model: Any, density: Density | None, settings: Settings, data: Mapping[str, Any], labels: Labels
+) -> xr.DataTree:
+    began, extra = time.perf_counter(), {}
+    if density is None:
+        trace = sample_by_pymc(model, settings, data)
+        posterior = {n: v.values for n, v in trace.posterior.data_vars.items() if not is_hidden(n)}
+        stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
+        health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
+    else:
+        _require_room(density, settings, 1)
+        total = settings.chains * settings.draws
+        with progress_bar(total, "Sampling", unit="steps", show=settings.progress) as bar:
+
+            def report(iterations: int) -> None:
+                bar.total = max(bar.total, bar.n + iterations)  # warm-up has no fixed length
+                bar.update(iterations)
+
+            with threads(settings.cores, report) as workers:
+                fits = fit(density, [spawn_seed(settings.seed)], settings, workers)
+        if not fits.started[0]:
+            raise ValueError(_why_not_started(model, bool(data)))
+        posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
+        health, extra = fits.health, {"target_accept": fits.target_accept[0]}
+    problems = "; ".join(health.problems(settings.chains, settings.draws))
+    return labels.trace(posterior, stats, _attributes(settings, health, began, problems) | extra)
+
+
+def _require_room(density: Density, settings: Settings, datasets: int) -> None:
+    width = sum(map(math.prod, density.output_shapes.values())) + len(STATS)
+    numbers = settings.chains * settings.draws * (datasets * width + 3 * density.size)
+    remedy = "take fewer draws, or keep large Deterministics out of the model"
+    require_memory(f"{settings.chains * settings.draws * datasets:,} draws", 8 * numbers, remedy)
+
+
+def _why_not_started(model: Any, other_data: bool) -> str:
+    message = "the log density or its gradient is not finite at or near the initial point"
+    try:
+        terms = {} if other_data else model.point_logps()
+    except Exception as error:
+        return f"the model cannot be evaluated: {str(error).splitlines()[0]}"
+    bad = ", ".join(name for name, value in terms.items() if not np.isfinite(value))
+    return f"{message}: check the data and parameters{f' of {bad}' * bool(bad)}, or set initval"
+
+
+def _attributes(settings: Settings, health: Health, began: float, problems: str) -> dict[str, Any]:
+    """Record how the fit went, and warn the caller if it went badly."""
+    if problems:
+        message = f"These draws should not be trusted: {problems}."
+        warnings.warn(message, SamplingWarning, skip_file_prefixes=(_PACKAGE,))
+    return {
+        "inference_library": settings.sampler,
+        "seed": str(settings.seed),  # netCDF has no integers beyond 64 bits
+        "sampling_time": time.perf_counter() - began,
+        "r_hat": health.r_hat.max(),
+        "ess_bulk": health.ess_bulk.min(),
+        "ess_tail": health.ess_tail.min(),
+        "divergences": health.divergences.sum(),
+        "problems": problems,
+    }
