@@ -9,12 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasMultipleInnerGraph, Op
 from pytensor.graph.traversal import toposort
 from pytensor.graph.type import Type
 from pytensor.scalar.basic import ScalarOp
+from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor.random.type import RandomType
 
 
@@ -68,20 +70,19 @@ def _describe(value: Any) -> Any:
         return "mapping", _describe(list(value.items()))
     if isinstance(value, list | tuple):
         return [_describe(item) for item in value]
-    kind = type(value)
-    if not kind.__module__.startswith(("pytensor.", "pymc.")):
+    kind = value if isinstance(value, type) else type(value)
+    if not kind.__module__.startswith(("pytensor.", "pymc.", "builtins")):
         raise _OpaqueError
     described: list[Any] = [kind.__module__, kind.__qualname__]
-    if isinstance(value, Type):
+    if value is kind:
+        return described
+    if isinstance(value, Type | ScanInfo):
         return [*described, repr(value), getattr(value, "shape", None)]
-    if isinstance(value, HasMultipleInnerGraph):
-        if kind.__name__ not in ("OpFromGraph", "Composite") and not hasattr(
-            value, "signature_key"
-        ):
-            raise _OpaqueError
-        described += [_graph(inner.inputs, inner.outputs) for inner in value.inner_graphs.values()]
-    elif not isinstance(value, ScalarOp) and not (
-        isinstance(value, Op) and hasattr(value, "__props__")
+    if isinstance(value, OpFromGraph | Scan):
+        described.append(_graph(value.fgraph.inputs, value.fgraph.outputs))
+        described.append(_describe(getattr(value, "info", None)))
+    elif isinstance(value, HasMultipleInnerGraph) or not (
+        isinstance(value, ScalarOp) or (isinstance(value, Op) and hasattr(value, "__props__"))
     ):
         raise _OpaqueError
     return described + [_describe(getattr(value, p)) for p in getattr(value, "__props__", ())]

@@ -99,7 +99,7 @@ def build_graph(
     initial = {
         rv: value
         for rv, value in model.rvs_to_initial_values.items()
-        if rv in free and not isinstance(value, str)
+        if rv in free and not isinstance(value, str | None)
     }
     start = _unconstrained(free, transforms, initial, known)
     start = [pt.zeros_like(value) if _is_random(value) else value for value in start]
@@ -193,7 +193,10 @@ def _unconstrained(
     return make_initial_point_expression(
         free_rvs=[*free, *known],
         rvs_to_transforms=transforms,
-        initval_strategies=chosen | known,
+        initval_strategies={
+            rv: pt.as_tensor(value, allow_xtensor_conversion=True)
+            for rv, value in (chosen | known).items()
+        },
         return_transformed=True,
     )[: len(free)]
 
