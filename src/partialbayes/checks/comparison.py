@@ -145,7 +145,7 @@ def compare(
         Its verdict is "inconclusive" if the chains are too short, stuck, poorly mixed or often
         divergent, unless they are wrong beyond doubt.
     """
-    false_alarm = as_number("false_alarm", false_alarm, at_least=1e-9, at_most=0.5)
+    false_alarm = as_false_alarm(false_alarm)
     trace = load_trace(trace)
     posterior = trace["posterior"].to_dataset()
     variables = pair_up(posterior, exact)
@@ -182,6 +182,10 @@ def compare(
     return Comparison(
         verdict, frame, reasons, trace, exact, false_alarm, variables, scores, remarks
     )
+
+
+def as_false_alarm(value: float) -> float:
+    return as_number("false_alarm", value, at_least=1e-9, at_most=0.5)
 
 
 def _measure(

@@ -20,6 +20,7 @@ TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(NODES, _DEGREE)).T
 
 _CLIMBS, _ROUNDS = 16, 60
 _ENDLESS_ROUNDS, _ENDLESS_SHARE = 12, 0.01  # this share still to come, 1e11 sds out, is no tail
+_UNRESOLVED = 0.05  # a panel's roughness, as a share of its line's integral
 _NEGLIGIBLE = 30.0  # log of the ratio of masses past which a peak gets no panels of its own
 _LIGHT = 23.0  # the same, for a node to be left out of the rule
 
@@ -97,7 +98,7 @@ def integrate(
         total = _log_sums(panels.line[live], panels.log_mass[live], lines)
         noise = 1e-13 * np.abs(total)  # a log density of -1e12 has no digits left to refine
         rough = panels.log_roughness > (total + np.log(accuracy.roughness + noise))[panels.line]
-        split = live & rough & (panels.high - panels.low > 1e-13 * np.abs(panels.high))
+        split = live & rough & (panels.high - panels.low > 1e-14 * np.abs(panels.high))
         reach = ends - anchors
         beyond = np.exp(end_logs - total) * np.abs(reach)
         endless |= (round_ >= _ENDLESS_ROUNDS) & (beyond > _ENDLESS_SHARE).any(axis=0)
@@ -118,6 +119,10 @@ def integrate(
         live = np.concatenate([live & ~split, np.ones(len(fresh.line), bool)])
         panels = Panels(*map(np.concatenate, zip(panels, fresh, strict=True)))
 
+    # A peak narrower than float64 resolves would count at its height times the spacing of floats.
+    unresolved = live & (panels.log_roughness > total[panels.line] + np.log(_UNRESOLVED))
+    total[panels.line[unresolved]] = -np.inf
+    live &= total[panels.line] > -np.inf
     panel, points, log_weight = map(np.concatenate, zip(*rules, strict=True))
     kept = live[panel] & (log_weight > total[panels.line[panel]] - _LIGHT)
     rule = Rule(panels.line[panel[kept]], points[kept], log_weight[kept])
