@@ -1,0 +1,38 @@
+"""Calling a user's function on arrays, whether or not it was written for them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from partialbayes.core.inputs import Array
+
+
+def require_function(name: str, function: Any) -> None:
+    """Refuse what cannot be called."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function: got {type(function).__name__}")
+
+
+def elementwise(name: str, function: Callable[..., Any], values: Array, *others: Any) -> Array:
+    """Return one number for each of ``values``, looping if ``function`` takes only numbers."""
+    try:
+        result = np.asarray(function(values, *others), dtype=np.float64)
+        if result.shape == np.shape(values):
+            return result
+    except (TypeError, ValueError):
+        pass
+
+    def one(*numbers: Any) -> float:
+        try:
+            answer = function(*numbers)
+        except ArithmeticError:  # the math module raises where NumPy gives inf or nan
+            return math.inf
+        except ValueError:
+            return math.nan
+        if np.size(answer) != 1 or np.asarray(answer).dtype.kind not in "biuf":
+            raise ValueError(f"{name} must return one number for each value: got {answer!r}")
+        return float(np.asarray(answer).item())
+
+    return np.vectorize(one, otypes=[np.float64])(values, *others)

@@ -1,0 +1,85 @@
+"""How far an action from draws may be from the posterior's own, and whether a loss has a mean."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtr
+
+from partialbayes.core.diagnostics import ess_mean
+from partialbayes.core.inputs import Array
+from partialbayes.decisions.laws import Draws
+
+CLOSE = 3.0
+"""Two actions whose losses differ by fewer Monte Carlo errors than this are too close to call."""
+
+_REPLICATES = 400
+
+
+class Average(NamedTuple):
+    """What the draws say of an expected loss, apart from its value."""
+
+    mcse: float = 0.0
+    pareto_k: float = math.nan
+    heavy: bool = False
+    ess: float = math.inf
+
+
+def average(values: Array, bounded: bool = False) -> Average:
+    """Judge the mean of losses shaped (chain, draw), by ArviZ's limit on Pareto k."""
+    ess = float(ess_mean(values))
+    if math.isnan(ess):
+        return Average(math.nan)
+    k = math.nan if bounded else _pareto_k(values, ess)
+    limit = min(max(1 - 1 / math.log10(values.size), 0.5), 0.7)
+    return Average(float(values.std(ddof=1)) / math.sqrt(ess), k, k > limit, ess)
+
+
+def quantile_mcse(draws: Draws, probability: float, quantile: float) -> float:
+    """ArviZ's MCSE of a quantile: half the gap between two order statistics."""
+    ess, size = float(ess_mean(draws.target <= quantile)), draws.target.size
+    shares = betaincinv(ess * probability + 1, ess * (1 - probability) + 1, ndtr([-1, 1]))
+    ranks = [math.floor(shares[0] * size - 1), math.ceil(shares[1] * size - 1)]
+    low, high = draws.order_statistics(ranks)
+    return (high - low) / 2
+
+
+def batch_starts(size: int, ess: float, most: int) -> Array:
+    """Cut draws, chain after chain, into batches far longer than their autocorrelation time."""
+    return np.linspace(0, size, int(np.clip(ess / 25, 4, most)) + 1).astype(int)
+
+
+def resampled_mcse(draws: Draws, loss: Callable[[float], Array], action: float) -> float:
+    """Return the spread of the best action as batches of draws are reweighted at random.
+
+    This needs no derivative, so it serves losses with jumps, whose actions converge more slowly
+    than a mean, and it grows to the distance between two modes when the draws cannot choose.
+    """
+    ess = float(ess_mean(draws.target.clip(*draws.rough_quantiles([0.05, 0.95]))))
+    edges = batch_starts(draws.target.size, ess, most=100)
+    steps = max(draws.scale, 1e-3 * abs(action)) * np.geomspace(1e-3 / math.sqrt(ess), 4, 48)
+    grid = np.concatenate([[action], action - steps, action + steps, draws.landmarks()])
+    sums = np.stack([np.add.reduceat(loss(a).ravel(), edges[:-1]) for a in grid], axis=1)
+    allowed = np.isfinite(sums).all(axis=0)
+    grid, curves = grid[allowed], sums[:, allowed] / np.diff(edges)[:, None]
+    mean, count = sums[:, allowed].sum(axis=0) / edges[-1], len(curves)
+    weights = np.random.default_rng(0).standard_normal((_REPLICATES, count))
+    noise = weights @ (curves - mean) / math.sqrt(count * (count - 1))
+    return float(np.sqrt(np.mean((grid[np.argmin(mean + noise, axis=1)] - action) ** 2)))
+
+
+def _pareto_k(values: Array, ess: float) -> float:
+    """ArviZ's Pareto k of the upper tail; NaN if the tail is too short or too tied to fit."""
+    size = values.size
+    efficiency = min(ess / size, 1.0)
+    tail = int(min(3 * math.sqrt(size / efficiency), size / 5))
+    if tail < 5:
+        return math.nan
+    # ArviZ sorts all that it is given, and fits the top fifth if the efficiency is negligible.
+    top = np.partition(values, size - 5 * tail, axis=None)[size - 5 * tail :]
+    if len(np.unique(np.sort(top)[-tail:])) < 5:
+        return math.nan
+    from arviz_stats.base import array_stats
+
+    return float(array_stats.pareto_khat(top[None], r_eff=1e-12, tail="right"))

@@ -1,0 +1,140 @@
+"""Adaptive quadrature for many integrals at once, and the test of a tail for divergence.
+
+``scipy.integrate.quad`` calls its integrand one point at a time, and answers a divergent integral
+with a finite number; ``quad_vec`` and ``cubature`` make every integral pay for the others' kinks.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from partialbayes.core.inputs import Array
+
+TOLERANCE = 1e-10
+EPS = float(np.finfo(float).eps)
+
+_ORDER = 20
+_QUARTERS = np.linspace(0, 1, 5)
+_MOST_ROUNDS = 26
+_MOST_PANELS = 20_000
+
+
+def _rule() -> tuple[Array, Array]:
+    """Lobatto's nodes on [0, 1], with the weights and the two highest Legendre coefficients.
+
+    A Gauss rule is blind to a jump between a panel's edge and its outer node. These end nodes
+    lie just inside the edges, so a jump that is declared as an edge costs nothing either.
+    """
+    inner = legendre.Legendre.basis(_ORDER - 1).deriv().roots().real
+    nodes = np.concatenate([[2e-9 - 1], inner, [1 - 2e-9]])
+    coefficients = np.linalg.inv(legendre.legvander(nodes, _ORDER - 1))
+    return (nodes + 1) / 2, np.ascontiguousarray(coefficients[[0, -2, -1]].T)
+
+
+NODES, _FUNCTIONALS = _rule()
+WEIGHTS = np.ascontiguousarray(_FUNCTIONALS[:, 0])
+
+
+def panel_nodes(lo: Array, hi: Array) -> Array:
+    """Return the nodes of each panel, shaped (panel, node)."""
+    return lo[:, None] + (hi - lo)[:, None] * NODES
+
+
+def quarters(lo: Array, hi: Array) -> tuple[Array, Array]:
+    """Cut every panel in four."""
+    edges = lo[:, None] + (hi - lo)[:, None] * _QUARTERS
+    edges[:, -1] = hi
+    return edges[:, :-1].ravel(), edges[:, 1:].ravel()
+
+
+def assess(values: Array, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
+    """Return each panel's integral, its error, that of |values|, and what rounding alone causes."""
+    flat, shape, width = values.reshape(-1, _ORDER), values.shape[:-1], hi - lo
+    sums = flat @ _FUNCTIONALS
+    error = (np.abs(sums[:, 1]) + np.abs(sums[:, 2])).reshape(shape) * width
+    height = (np.abs(flat) @ WEIGHTS).reshape(shape)
+    rounding = 64 * EPS * np.maximum(np.abs(lo), np.abs(hi)) * height
+    return sums[:, 0].reshape(shape) * width, error, height * width, rounding
+
+
+def integrate(
+    integrand: Callable[[Array, Array, Any], Array],
+    lo: Array,
+    hi: Array,
+    owner: Any,
+    tolerance: Any = TOLERANCE,
+) -> Array:
+    """Integrate over panels, each of which belongs to the integral numbered by ``owner``.
+
+    ``integrand(lo, hi, owner)`` gives values shaped (part, panel, node) at ``panel_nodes``; the
+    result is shaped (part, integral). A pole that cannot be integrated gives an infinity.
+    """
+    count = int(owner.max()) + 1
+    tolerance = np.broadcast_to(tolerance, count)
+
+    def totals(parts: Array) -> Array:
+        return np.stack([np.bincount(owner, part, count) for part in parts])
+
+    total: Any = 0.0
+    size: Any = 0.0
+    doubt: Any = 0.0
+    for remaining in reversed(range(_MOST_ROUNDS)):
+        value, error, magnitude, rounding = assess(integrand(lo, hi, owner), lo, hi)
+        scale = size + totals(magnitude)
+        rough = (error > (tolerance * scale)[:, owner] + rounding).any(axis=0) & (remaining > 0)
+        if rough.sum() > _MOST_PANELS + 100 * count:
+            if np.any(totals(error * rough) > 1e-5 * scale):
+                raise ValueError("the loss, rule or g jumps or oscillates too often to integrate")
+            rough[:] = False
+        total = total + totals(np.where(rough, 0, value))
+        size = size + totals(np.where(rough, 0, magnitude))
+        doubt = doubt + totals(np.where(rough, 0, error))
+        if not rough.any():
+            break
+        lo, hi = quarters(lo[rough], hi[rough])
+        owner = np.repeat(owner[rough], 4)
+    return np.where(doubt > 2e-3 * size, np.copysign(np.inf, total), total)
+
+
+def beyond(probes: Array, total: float) -> float:
+    """Return what a tail adds past its last point: infinite if the integral diverges there.
+
+    ``probes`` holds the integrand times the distance from the centre (or to a finite end of the
+    support) at the last three doublings (or halvings) of that distance. A power law makes them a
+    geometric sequence.
+    """
+    inner, middle, outer = probes
+    near, far = middle / inner, outer / middle
+    if not (abs(outer) > 1e-15 * abs(total) or abs(far - near) < 1e-6):
+        return 0.0
+    if math.isinf(outer) or not (near > 0 and far > 0 and math.isfinite(near)):
+        return float(outer)
+    if far < 1 - np.clip(2 * abs(far - near), 1e-7, 1e-2):
+        return float(-outer / np.log2(far))
+    return math.copysign(math.inf, outer) if near > 0.9 else float(outer)
+
+
+def boundary(holds: Callable[[Array], Any], inside: Array, outside: Array) -> Array:
+    """Return, for each pair, the last point from ``inside`` to ``outside`` where ``holds``."""
+    steps, rows = np.linspace(0, 1, 33), np.arange(len(inside))
+    for _ in range(11):
+        points = inside[:, None] + (outside - inside)[:, None] * steps
+        fails = ~holds(points)
+        fails[:, 0], fails[:, -1] = False, True
+        first = fails.argmax(axis=1)
+        inside, outside = points[rows, first - 1], points[rows, first]
+    return inside
+
+
+def peak(function: Callable[[Array], Array], lo: Array, hi: Array, rounds: int = 8) -> Array:
+    """Return where ``function``, given points shaped (bracket, point), is largest in each."""
+    steps, rows = np.linspace(0, 1, 33), np.arange(len(lo))
+    for _ in range(rounds):
+        points = lo[:, None] + (hi - lo)[:, None] * steps
+        values = function(points)
+        best = np.where(np.isnan(values), -np.inf, values).argmax(axis=1)
+        lo, hi = points[rows, np.maximum(best - 1, 0)], points[rows, np.minimum(best + 1, 32)]
+    return points[rows, best]
