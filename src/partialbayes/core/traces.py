@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 SAMPLE_DIMS = ("chain", "draw")
 DEFAULT_DRAWS = 10_000
@@ -37,11 +39,18 @@ def build_dataset(
         variables[name] = xr.Variable((*leading, *own), values, fastpath=True)
         sizes.update(variables[name].sizes)
     given_coords = {dim: v for dim, v in (coords or {}).items() if v is not None}
-    labels = {
-        dim: np.asarray(given_coords[dim]) if dim in given_coords else np.arange(size)
+    indexes = {
+        dim: _index(dim, np.asarray(given_coords[dim]))
+        if dim in given_coords
+        else PandasIndex(pd.RangeIndex(size), dim)
         for dim, size in sizes.items()
     }
-    return xr.Dataset(variables, coords=labels, attrs=attrs)
+    labels = {dim: index.create_variables()[dim] for dim, index in indexes.items()}
+    return xr.Dataset(variables, coords=xr.Coordinates(labels, indexes), attrs=attrs)
+
+
+def _index(dim: Any, labels: np.ndarray) -> PandasIndex:
+    return PandasIndex(labels, dim, coord_dtype=labels.dtype)
 
 
 def build_trace(**groups: xr.Dataset) -> xr.DataTree:

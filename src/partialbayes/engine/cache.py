@@ -26,6 +26,7 @@ from partialbayes.core.files import atomic_path
 _IN_MEMORY = 256  # programs
 _ON_DISK = 2**29  # bytes; the least recently used go first
 _TRACING = threading.RLock()  # PyTensor's rewrites share global state
+_COMPILED_SOURCE = ("cache", "density", "graph", "programs", "splitmix", "translate", "whitening")
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
@@ -78,8 +79,8 @@ def _environment() -> str:
     """Describe all else that compiled code depends on: libraries, this engine and the processor."""
     libraries = [version(name) for name in ("jax", "jaxlib", "blackjax", "pytensor", "pymc")]
     source = hashlib.sha256()
-    for file in sorted(Path(__file__).parent.glob("*.py")):
-        source.update(file.read_bytes())
+    for name in _COMPILED_SOURCE:
+        source.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     processor = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     flags = os.environ.get("XLA_FLAGS")
     return repr((libraries, source.hexdigest(), processor, flags, sys.version, sys.platform))

@@ -12,7 +12,15 @@ from partialbayes.core.inputs import Array
 from partialbayes.engine import splitmix, whitening
 from partialbayes.engine.density import Density, padded
 
-STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
+STATS = {
+    "lp": float,
+    "energy": float,
+    "acceptance_rate": float,
+    "step_size": float,
+    "n_steps": np.int16,
+    "tree_depth": np.int8,
+    "diverging": bool,
+}
 FULL_WARM_UP = 400
 
 _JITTERS = (1.0, 1.0, 0.1, 1e-3, 0.0)
@@ -135,13 +143,13 @@ class Chains:
 
     def _advance(self, rows: Any, steps: int, target_accept: float, caution: float) -> Steps:
         """Take ``steps`` iterations, adapting the step size unless ``caution`` is zero."""
-        _, arguments, ((positions, _, stats), _) = self.density.program("nuts")
-        most_chains, most_rows = arguments[2][0].shape[0], positions.shape[0]
+        _, arguments, (buffer, _) = self.density.program("nuts")
+        most_chains, most_rows = arguments[2][0].shape[0], buffer.shape[0]
         shape = (len(rows), steps)
         found = Steps(
             np.empty((*shape, self.density.size)),
             np.empty((*shape, self.density.size)) if caution else None,
-            {name: np.empty(shape, stat.dtype) for name, stat in zip(STATS, stats, strict=True)},
+            {name: np.empty(shape, kind) for name, kind in STATS.items()},
         )
         each = min(most_chains, max(1, most_rows // steps), -(-len(rows) // self.workers.count))
         parts = [slice(first, first + each) for first in range(0, len(rows), each)]
@@ -154,26 +162,26 @@ class Chains:
     def _run(
         self, rows: Any, found: Steps, tuning: Array, most_chains: int, most_rows: int, part: slice
     ) -> None:
-        rows, total = rows[part], found.z.shape[1]
+        rows, (total, size) = rows[part], found.z.shape[1:]
         count, log_step = len(rows), self.log_step[rows]
         seeds = splitmix.output(self.seeds[rows], self.iteration[rows])
         averaging = np.stack([log_step, log_step, np.ones(count), np.zeros(count), log_step], 1)
         for first in range(0, total, most_rows):
             steps = min(most_rows, total - first)
             state = [seeds, self.dataset[rows], self.z[rows], averaging, *self._map(rows)]
-            (z, gradients, stats), averaging = self.density.run(
+            buffer, averaging = self.density.run(
                 "nuts",
                 np.array([count, steps, first], np.int64),
                 tuning,
                 [padded(field, most_chains) for field in state],
             )
-            targets = (found.z, found.gradients, *found.stats.values())
-            for target, buffer in zip(targets, (z, gradients, *stats), strict=True):
-                if target is not None:
-                    block = np.asarray(buffer)[: count * steps]
-                    target[part, first : first + steps] = block.reshape(
-                        count, steps, *block.shape[1:]
-                    )
+            block = np.asarray(buffer)[: count * steps].reshape(count, steps, -1)
+            place = (part, slice(first, first + steps))
+            found.z[place] = block[..., :size]
+            if found.gradients is not None:
+                found.gradients[place] = block[..., size : 2 * size]
+            for column, stat in enumerate(found.stats.values(), 2 * size):
+                stat[place] = block[..., column]
             self.z[rows] = found.z[part, first + steps - 1]
             averaging = np.asarray(averaging)[:count]
             self.workers.report(count * steps)

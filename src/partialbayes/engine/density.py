@@ -176,6 +176,9 @@ class Density:
             self._programs[kind] = executable, executable.args_info[0], executable.out_info
         return self._programs[kind]
 
+    def is_compiled(self, kind: str) -> bool:
+        return kind in self._programs
+
     def run(self, kind: str, *arguments: Any) -> Any:
         """Call a program that ``program`` has returned, on this density's data."""
         with double_precision():

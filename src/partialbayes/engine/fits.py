@@ -19,6 +19,7 @@ from partialbayes.engine.settings import Settings
 _TARGETS = (0.8, 0.95, 0.99)
 _RETRY_BELOW = 1e10  # gradients times the numbers each reads: about ten seconds of work
 _JUDGED_FROM = 1000  # with fewer draws, a poor R-hat or ESS says little about the warm-up
+_HOPELESS_R_HAT = 1.05  # the largest of many variables' R-hats passes 1.01 by chance
 _CHUNK = 2**19  # numbers drawn in one chunk of data sets
 
 
@@ -44,6 +45,7 @@ def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | Non
     drawn again with smaller steps, at most twice.
     """
     workers, count = workers or Workers(), density.datasets
+    _compile(density, workers)
     chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
     chains = Chains(density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers)
     started = chains.started.reshape(count, -1).all(axis=1)
@@ -53,13 +55,21 @@ def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | Non
     for attempt, target in enumerate(targets[1:]):
         poor = fits.health.divergences > 0
         if attempt == 0 and settings.chains * settings.draws >= _JUDGED_FROM:
-            poor |= ~fits.health.mixed
+            poor |= ~(fits.health.r_hat < _HOPELESS_R_HAT) | ~fits.health.has_enough(
+                settings.chains
+            )
         work = fits.stats["n_steps"].sum(axis=(1, 2), dtype=float) * gradient_cost
         again = np.flatnonzero(poor & started & (work < _RETRY_BELOW))
         if not again.size:
             break
         _overwrite(fits, again, _attempt(chains, again, started[again], settings, target))
     return fits
+
+
+def _compile(density: Density, workers: Workers) -> None:
+    """Compile the slowest program beside the others, rather than each when it is first needed."""
+    if not density.is_compiled("nuts") and density.size:
+        list(workers.map(density.program, ["nuts", "gradient", "constrain"]))
 
 
 def _attempt(
@@ -152,6 +162,8 @@ def fit_chunks[T](
     ``reduce`` runs in the worker's thread, on the chunk's density and fits.
     """
     count = len(seeds)
+    with threads(settings.cores) as workers:
+        _compile(density, workers)
     width = density.size + sum(int(np.prod(shape)) for shape in density.output_shapes.values())
     fitting = _CHUNK // (settings.chains * max(settings.draws, 100) * width)
     each = max(1, min(density.capacity, fitting, -(-count // (2 * settings.cores))))

@@ -34,10 +34,13 @@ class Health(NamedTuple):
         r_hat, bulk, tail = np.concatenate(list(blocks), axis=1).reshape(3, count, -1)
         r_hat = np.fmax.reduce(r_hat, axis=1)  # an element may be constant, but not all
         bulk, tail = bulk.min(axis=1), tail.min(axis=1)
-        mixed = (r_hat <= r_hat_limit(chains * draws)) & (
-            np.minimum(bulk, tail) >= _ESS_PER_CHAIN * chains
-        )
-        return cls(r_hat, bulk, tail, diverging.sum(axis=(1, 2)), mixed)
+        health = cls(r_hat, bulk, tail, diverging.sum(axis=(1, 2)), None)
+        mixed = (r_hat <= r_hat_limit(chains * draws)) & health.has_enough(chains)
+        return health._replace(mixed=mixed)
+
+    def has_enough(self, chains: int) -> Any:
+        """Whether each fit's effective sample sizes suffice for its diagnostics to be trusted."""
+        return np.minimum(self.ess_bulk, self.ess_tail) >= _ESS_PER_CHAIN * chains
 
     @property
     def converged(self) -> Any:
@@ -60,7 +63,7 @@ class Health(NamedTuple):
                 f"R-hat reaches {r_hat:.3f}, above {limit:.3g}, so the chains disagree: draw "
                 "more, or look for several modes or an improper posterior"
             )
-        if ess < _ESS_PER_CHAIN * chains:
+        if not self.has_enough(chains).all():
             found.append(
                 f"the effective sample size falls to {ess:.0f}, below {_ESS_PER_CHAIN} a chain: "
                 "draw more"

@@ -11,8 +11,8 @@ from partialbayes.core.inputs import Array
 if TYPE_CHECKING:
     from partialbayes.engine.density import Density
 
-_ITERATIONS = 200
-_BACKTRACKS = 40
+_EVALUATIONS = 300
+_STALLED = 1e-9  # the least gain worth a shorter step
 _SINGULAR = 1e-13  # curvature, with the Hessian's diagonal scaled to one
 _ROUNDING = 1e-3  # a climb that stalls with less than this to gain has arrived
 _LEAST_DROP = 1e-3  # of the log density one sd from a peak; a normal's is 0.5
@@ -34,22 +34,25 @@ class Modes(NamedTuple):
 def find_modes(density: Density, starts: Array, dataset: Any, tolerance: float) -> Modes:
     """Climb from each row of ``starts``."""
     count, size = starts.shape
-    x, logp = starts.copy(), np.full(count, np.nan)
+    x, logp = starts.copy(), np.full(count, -np.inf)
     factors, found = np.tile(np.eye(size), (count, 1, 1)), np.zeros(count, bool)
+    steps, gains, lengths = np.zeros_like(x), np.zeros(count), np.ones(count)
     live = np.arange(count)
-    for _ in range(_ITERATIONS):
-        height, gradient, hessian = density.derivatives(x[live], dataset[live], order=2)
-        logp[live] = height
-        usable = np.isfinite(height + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
-        hessian[~usable] = 0
-        factor, concave = _inverse_root(-hessian)
-        slope = np.vecmat(gradient, factor)
-        gain = np.vecdot(slope, slope)
-        factors[live], found[live] = factor, usable & concave & (gain < _ROUNDING)
-        going = usable & (gain > tolerance)
-        live, step = live[going], np.matvec(factor, slope)[going]
-        if live.size:
-            live = live[_line_search(density, x, dataset, live, step, height[going], gain[going])]
+    for _ in range(_EVALUATIONS):
+        trial = x[live] + lengths[live, None] * steps[live]
+        height, gradient, hessian = density.derivatives(trial, dataset[live], order=2)
+        better = height > logp[live] + 0.1 * lengths[live] * gains[live]
+        better &= np.isfinite(height + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+        moved, back = live[better], live[~better]
+        lengths[back] /= np.where(lengths[back] > 0.3, 2, 8)
+        if moved.size:
+            factor, concave = _inverse_root(-hessian[better])
+            slope = np.vecmat(gradient[better], factor)
+            x[moved], logp[moved], factors[moved] = trial[better], height[better], factor
+            steps[moved], gains[moved] = np.matvec(factor, slope), np.vecdot(slope, slope)
+            lengths[moved], found[moved] = 1, concave & (gains[moved] < _ROUNDING)
+        hope = lengths[live] * gains[live]
+        live = live[(hope > np.where(better, tolerance, _STALLED)) & (lengths[live] > 1e-30)]
         if not live.size:
             break
     found[live] = False
@@ -68,20 +71,3 @@ def _inverse_root(matrix: Array) -> tuple[Array, Any]:
     values, vectors = np.linalg.eigh(scaled)
     lengths = np.maximum(np.abs(values), _SINGULAR) ** -0.5
     return scale[:, :, None] * vectors * lengths[:, None], values[:, 0] > _SINGULAR
-
-
-def _line_search(
-    density: Density, x: Array, dataset: Any, rows: Any, step: Array, height: Array, gain: Array
-) -> Any:
-    """Move these rows of ``x`` uphill along ``step``; return which of them moved."""
-    moved, trying, length = np.zeros(len(rows), bool), np.arange(len(rows)), 1.0
-    for attempt in range(_BACKTRACKS):
-        trial = x[rows[trying]] + length * step[trying]
-        reached = density.derivatives(trial, dataset[rows[trying]], order=1)[0]
-        better = (reached > height[trying] + 0.1 * length * gain[trying]) & (reached < np.inf)
-        x[rows[trying[better]]], moved[trying[better]] = trial[better], True
-        trying = trying[~better & (length * gain[trying] > 1e-9)]
-        if not trying.size:
-            break
-        length /= 2 if attempt < 2 else 8
-    return moved

@@ -48,7 +48,9 @@ def lower(kind: str, graph: Graph, shapes: Shapes, stacked: Sequence[bool], data
     point = np.zeros(sum(map(math.prod, input_shapes)))
     results = jax.eval_shape(lambda x, arrays: binder(function, arrays)(0)(x), point, data)
     width = point.size + sum(result.size for result in results)
-    rows = _clip(_BUFFER // 4 // max(width, 1), 1, 256 if kind in ("start", "hessian") else 4096)
+    rows = _clip(
+        _BUFFER // 4 // max(width, 1), 1, 256 if kind in ("start", "gradient", "hessian") else 4096
+    )
 
     def program(count: Any, points: Any, dataset: Any, arrays: Any) -> Any:
         bind = binder(function, arrays)
@@ -164,7 +166,8 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
                     new = adapt(averaging, target_accept - info.acceptance_rate)
                     return new, jnp.exp(new.log_x)
 
-                values = (current.position, current.logdensity_grad, stats)
+                # One buffer: given several, XLA spreads the tiny writes over threads, at great cost.
+                values = jnp.hstack([current.position, current.logdensity_grad, *stats])
                 averaging, step_size = jax.lax.cond(caution > 0, adapted, lambda: carried[1:3])
                 return current, averaging, step_size, _write(buffers, chain * steps + i, values)
 
@@ -173,9 +176,7 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
             _, averaging, _, buffers = jax.lax.fori_loop(0, steps, step, start)
             return buffers, _write(carried[1], chain, jnp.stack(averaging))
 
-        kinds = (float, float, float, float, np.int16, np.int8, bool)
-        blank = jnp.zeros((rows, size))
-        buffers = (blank, blank, [jnp.zeros(rows, kind) for kind in kinds])
+        buffers = jnp.zeros((rows, 2 * size + 7))
         return jax.lax.fori_loop(0, count, run_chain, (buffers, jnp.zeros((chains, 5))))
 
     blank = np.zeros((chains, size))
