@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ import xarray as xr
 
 from partialbayes.checks.comparison import FALSE_ALARM, Comparison, as_false_alarm, compare
 from partialbayes.checks.found import Normal, NormalPosterior, QuadraturePosterior, Scale
-from partialbayes.checks.model_draws import model_draws
+from partialbayes.checks.model_draws import constrained, model_draws
 from partialbayes.checks.quadrature import MAX_UNKNOWNS, NoExactAnswer, quadrature
 from partialbayes.checks.search import Survey
 from partialbayes.core.inputs import Array, as_seed, spawn_seed
@@ -140,6 +140,8 @@ def check(
     if renamed := [scale.name for scale in scales if not scale.own]:
         remarks.append(f"{', '.join(renamed)}: judged on PyMC's unconstrained scale.")
     comparison = compare(judged, exact, false_alarm=false_alarm)
+    if not quadratic:  # a Potential's wall is in no marginal's support
+        comparison = _without_impossible(comparison, points, density)
     method: Any = "normal" if quadratic else "quadrature"
     return Check(method, comparison, trace, comparison.reasons, remarks, seed)
 
@@ -184,6 +186,14 @@ def _integrated(
     )
 
 
+def _without_impossible(comparison: Comparison, points: Array, density: Density) -> Comparison:
+    count = np.sum(density.logp(points[np.isfinite(points).all(axis=-1)]) == -np.inf)
+    if not count:
+        return comparison
+    reason = f"{count:,} of the draws lie where the model's density is zero"
+    return replace(comparison, verdict="fail", reasons=[reason, *comparison.reasons])
+
+
 def _with_coordinates(
     trace: xr.DataTree, points: Array, scales: list[Scale], density: Density
 ) -> xr.DataTree:
@@ -192,12 +202,11 @@ def _with_coordinates(
         return trace
     trace, posterior = trace.copy(), trace["posterior"].to_dataset()
     # A transform can map impossible values, such as shares that do not sum to 1, to valid points.
-    batches = np.array_split(points, -(-points.shape[1] // 256), axis=1)
-    back = [{n: found[n] for n in density.names} for found in map(density.constrain, batches)]
+    back = constrained(density, points, density.names)
     for name, scale in zip(density.names, scales, strict=True):
         if not scale.own:
             given = posterior[name].values.reshape(*points.shape[:2], -1)
-            returned = np.concatenate([part[name] for part in back], axis=1).reshape(given.shape)
+            returned = back[name].reshape(given.shape)
             valid = np.abs(returned - given) <= 1e-5 * np.abs(given).max(axis=-1, keepdims=True)
             values = np.where(valid.all(axis=-1, keepdims=True), points[..., scale.columns], np.nan)
             dims = [f"{scale.name}_dim_{axis}" for axis in range(len(scale.shape))]

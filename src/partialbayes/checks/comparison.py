@@ -37,6 +37,8 @@ FALSE_ALARM = 0.002
 _STRAY_SHARE = 0.01  # of the false-alarm budget, for single draws too far out to be real
 _MAX_SCORE_ERROR = 0.01  # a numerical answer rougher than this could hide the errors we look for
 _FAR_SCORE = 4  # a mean score past this has been bent by clipping
+_STEP = 0.05  # in scores, over which a quantile function's slope is taken
+_SHARE_WEIGHT = 0.4
 _SHOWN_REASONS, _SHOWN_ROWS = 8, 16
 
 
@@ -96,10 +98,8 @@ class Comparison(Result):
         if self.verdict == "pass":
             own = self.table.iloc[: len(MARGINAL) * len(self.scores)]
             centres, spreads = (own.xs(name, level="statistic") for name in ("centre", "spread"))
-            shift, stretch = (
-                (part.detectable / spreads.exact.where(spreads.exact > 0)).max()
-                for part in (centres, spreads)
-            )
+            shift = ((centres.limit + ndtri(POWER)) / np.sqrt(centres.ess)).max()
+            stretch = (spreads.detectable / spreads.exact).max()
             notes.append(
                 f"A mean off by {shift:.2g} sd, or an sd off by {stretch:.1%}, would have failed "
                 f"{POWER:.0%} of the time. Right draws fail at most {100 * self.false_alarm:.2g}% "
@@ -272,14 +272,18 @@ def _restore_units(table: dict[str, Any], variables: list[Variable]) -> None:
         centres = start + len(MARGINAL) * np.arange(len(variable.labels))
         spreads, start = centres + 1, centres[-1] + len(MARGINAL)
         median, width = variable.landmarks
-        score = np.nan_to_num(table["estimate"][centres])
+        score = np.clip(np.nan_to_num(table["estimate"][centres]), -_FAR_SCORE, _FAR_SCORE)
+        low, centre, high = variable.evaluate("ppf", ndtr(score + [[-_STEP], [0], [_STEP]]))
+        slope = (high - low) / (2 * _STEP)
+        if variable.discrete:  # its quantiles move in jumps
+            slope, centre = width, median + width * score
         for column in ("mcse", "detectable"):
-            table[column][centres] *= width
+            table[column][centres] *= slope
         for column in ("exact", "estimate", "mcse", "detectable"):
             table[column][spreads] *= width
         table["exact"][centres] = median
-        table["estimate"][centres] = variable.evaluate("ppf", ndtr(score)[None])[0]
-        for index in np.flatnonzero((np.abs(score) > _FAR_SCORE) | np.isnan(table["z"][centres])):
+        table["estimate"][centres] = centre
+        for index in np.flatnonzero((np.abs(score) == _FAR_SCORE) | np.isnan(table["z"][centres])):
             with np.errstate(invalid="ignore"):
                 low, middle, high = np.quantile(variable.draws[index], ndtr([-1, 0, 1]))
             table["estimate"][[centres[index], spreads[index]]] = middle, (high - low) / 2
@@ -295,13 +299,18 @@ def _failures(
     places = {label: (v, index) for v in variables for index, label in enumerate(v.labels)}
     # Draws wholly outside the posterior have equal scores, hence no z, but their centre says most.
     lost = table.index.isin([(label, "centre") for label in stray]) & table.z.isna()
-    failed = table[table.failed | lost].sort_values("z", key=np.abs, ascending=False)
-    rows = list(failed.itertuples())
-    marginal = [row for row in rows if row.Index[0] in places]
-    plain = [row for row in marginal if row.Index[1] not in SHARES]
-    explained = {row.Index[0] for row in plain}
-    marginal = plain + [row for row in marginal if row.Index[0] not in explained]
-    found = [words.marginal_error(row, *places[row.Index[0]]) for row in marginal]
+    failed = table[table.failed | lost]
+    # A share leads only if it is a missed tail, or far more telling than the mean and sd.
+    missed = (failed.exact < 0.5) & (failed.z < 0)
+    shares = failed.index.get_level_values("statistic").isin(SHARES)
+    weights = np.where(shares & ~missed, _SHARE_WEIGHT, 1)
+    rows = list(failed.iloc[np.argsort(-weights * failed.z.abs().fillna(np.inf))].itertuples())
+    found, explained = [], set()
+    for row in rows:
+        label, statistic = row.Index
+        if label in places and not (statistic in SHARES and label in explained):
+            found.append(words.marginal_error(row, *places[label]))
+            explained.add(label)
     found += [reason for label, reason in stray.items() if label not in explained]
     return found or [words.joint_error(row) for row in rows]
 

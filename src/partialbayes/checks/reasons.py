@@ -119,8 +119,9 @@ def marginal_error(row: Any, variable: Variable, index: int) -> str:
     word, unit, found, exact = "mean", "sd", draws.mean(), variable.constant("mean")[index]
     if not (0 < sd < np.inf and (found - exact) * direction > 0):
         word, unit, found, exact = "centre", "spreads", row.estimate, row.exact
-        sd = variable.landmarks[1][index] or 1
+        sd = variable.landmarks[1][index]
     gap = abs(found - exact)
+    exact *= abs(exact) > 1e-6 * gap  # a numerical 0 reads better as one
     return (
         f"{label}: {word} is {float(f'{gap / sd:.2g}'):g} {unit} "
         f"{'above' if found > exact else 'below'} exact "

@@ -58,7 +58,7 @@ class Variable:
         low, median, high = self.evaluate("ppf", ndtr([[-1.0], [0.0], [1.0]]))
         if not np.isfinite(high - low).all():
             raise ValueError(f"exact[{self.name!r}] has no quantiles: check its parameters")
-        return median, (high - low) / 2
+        return median, np.where(high > low, high - low, 1) / 2  # an atom may hold all three
 
     @cached_property
     def support(self) -> tuple[Array, Array]:

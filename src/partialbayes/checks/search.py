@@ -68,23 +68,26 @@ class Survey:
         """Climb from many places. Return the distinct summits, and a box around the mass."""
         density, inner = self.density, self.heights[:, 1:-1]
         crest = (inner > self.heights[:, :-2]) & (inner >= self.heights[:, 2:])
-        plain = [density.start()[None]]
+        ordinary = density.start()[None]
         starts = [
+            ordinary,
             _highest(self.rays[:, 1:-1][crest], inner[crest], 2 * _STARTS),
             _highest(self.prior, density.logp(self.prior), _STARTS),
             self.prior[:_STARTS],
         ]
+        heights = density.logp(draws)
+        draws, heights = draws[np.isfinite(heights)], heights[np.isfinite(heights)]
         if len(draws):
             starts += [draws[:: -(-len(draws) // _STARTS)], draws[draws.argmin(axis=0)]]
             starts.append(draws[draws.argmax(axis=0)])
             # Where the density is unbounded every climb runs away, and only such a point is left.
             ranks = draws.argsort(axis=0).argsort(axis=0)
-            plain.append(draws[np.abs(ranks - len(draws) / 2).max(axis=1).argmin()][None])
-        modes = density.mode(np.concatenate(plain + starts))
-        hills = _distinct(density, modes, np.concatenate([*plain, modes.point[~modes.found]]))
+            ordinary = draws[np.abs(ranks - len(draws) / 2).max(axis=1).argmin()][None]
+        modes = density.mode(np.concatenate(starts))
+        hills = _distinct(density, modes, np.concatenate([ordinary, modes.point[~modes.found]]))
 
         corners = [h.centre + np.sqrt(np.diag(h.covariance)) * [[-4], [4]] for h in hills]
-        likely = draws[density.logp(draws) > density.logp(hills[0].centre) - 2 * _FAINT]
+        likely = draws[heights > density.logp(hills[0].centre) - 2 * _FAINT]
         if len(likely):
             low, high = np.quantile(likely, [0.002, 0.998], axis=0)
             corners.append(np.array([low, high]) + (high - low) * [[-0.25], [0.25]])
@@ -145,4 +148,4 @@ def _widths(density: Density, points: Array, heights: Array) -> Array:
     """How far each point can move along each axis, the better way, before the log density falls."""
     moves = np.multiply.outer(np.outer([-1, 1], _STEPS), np.eye(density.size))
     level = density.logp(points[:, None, None, None] + moves) > heights[:, None, None, None] - 0.5
-    return _STEPS[np.maximum(np.cumprod(level, axis=2).sum(axis=2).max(axis=1) - 1, 0)]
+    return np.r_[0, _STEPS][np.cumprod(level, axis=2).sum(axis=2).max(axis=1)]
