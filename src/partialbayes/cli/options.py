@@ -13,6 +13,19 @@ def add_output(parser: ArgumentParser, files: str, default: str | None = None) -
     )
 
 
+def add_report(parser: ArgumentParser, files: str) -> None:
+    """Add the options of a command that writes a report unless told not to."""
+    add_output(parser, files, "partialbayes-results")
+    parser.add_argument("--no-report", action="store_true", help="only print; write no files")
+
+
+def add_sampler(parser: ArgumentParser, *, or_all: bool = False) -> None:
+    others = (
+        "pymc, nutpie, numpyro, or all that are installed" if or_all else "pymc, nutpie, numpyro"
+    )
+    parser.add_argument("--sampler", default="blackjax", help=f"blackjax (the default), {others}")
+
+
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="the same seed gives the same draws")
 

@@ -74,6 +74,11 @@ def mcse_mean(draws: Any) -> Array:
     return rows.std(axis=(1, 2), ddof=1).reshape(shape) / np.sqrt(ess_mean(draws))
 
 
+def normal_scores(draws: Array) -> Array:
+    """Replace each of (chain, draw) by the normal quantile of its rank among them all."""
+    return _normal_scores(draws[None])[0][0]
+
+
 def _rows(draws: Any) -> tuple[Array, tuple[int, ...], Any]:
     """Flatten the leading axes. Rows too short or not finite become zeros, marked invalid."""
     array = np.atleast_2d(np.asarray(draws, dtype=np.float64))

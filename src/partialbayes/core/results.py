@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 type Verdict = Literal["pass", "fail", "inconclusive"]
 
-_SHOWN_ROWS = 60
+_SHOWN_ROWS = 80
 
 
 def overall_verdict(verdicts: Iterable[Verdict]) -> Verdict:
@@ -59,23 +59,36 @@ class Result(ABC):
         """Return the part of ``table`` worth printing."""
         return self.table
 
+    def further_tables(self) -> dict[str, pd.DataFrame]:
+        """Return tables to print after the first, by their titles."""
+        return {}
+
     def __repr__(self) -> str:
-        table = self.shown_table()
-        body = table.to_string(formatters=_formatters(table), max_rows=_SHOWN_ROWS)
+        further = [f"{title}\n{_table_text(t)}" for title, t in self.further_tables().items()]
         notes = "\n".join(textwrap.fill(note, 100) for note in self.notes())
-        return "\n\n".join(part for part in (self.headline(), body, notes) if part)
+        parts = (self.headline(), _table_text(self.shown_table()), *further, notes)
+        return "\n\n".join(part for part in parts if part)
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes())
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><strong>{html.escape(self.headline())}</strong></p>"
-            f"{table_html(self.shown_table())}{notes}</div>"
+        tables = {self.headline(): self.shown_table(), **self.further_tables()}
+        body = "".join(
+            f"<p><strong>{html.escape(title)}</strong></p>{table_html(table)}"
+            for title, table in tables.items()
         )
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}{notes}</div>'
+
+
+def _table_text(table: pd.DataFrame) -> str:
+    if table.empty:
+        return ""
+    return table.to_string(formatters=_formatters(table), max_rows=_SHOWN_ROWS, na_rep="")
 
 
 def table_html(table: pd.DataFrame) -> str:
     """Render a table with its text escaped."""
+    if table.empty:
+        return ""
     return table.to_html(formatters=_formatters(table), max_rows=_SHOWN_ROWS, border=0, na_rep="")
 
 

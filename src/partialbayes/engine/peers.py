@@ -24,8 +24,9 @@ def sample_by_pymc(model: Any, settings: Settings, data: Mapping[str, Any]) -> x
     options: dict[str, Any] = {}
     if settings.target_accept is not None:
         options["target_accept"] = settings.target_accept
-    if settings.sampler == "pymc":
-        options["mp_ctx"] = "spawn"  # forking beside JAX's threads can deadlock
+    # PyMC's own workers are processes: forking beside JAX's threads can deadlock, and spawning
+    # would run the caller's script again.
+    options["cores"] = 1 if settings.sampler == "pymc" else settings.cores
     try:
         with _quiet():
             trace = pm.sample(
@@ -33,7 +34,6 @@ def sample_by_pymc(model: Any, settings: Settings, data: Mapping[str, Any]) -> x
                 draws=settings.draws,
                 tune=settings.tune,
                 chains=settings.chains,
-                cores=settings.cores,
                 random_seed=spawn_seed(settings.seed) % 2**32,
                 nuts_sampler=settings.sampler,
                 progressbar=False,
