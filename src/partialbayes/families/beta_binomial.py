@@ -54,7 +54,8 @@ class BetaBinomial(Family):
             return Observations({"y": y})
         trials = as_counts("trials", per_row("trials", trials, data))
         require("data", y, y <= trials, "must not have more successes than trials")
-        return Observations({"y": y}, {"trials": trials})
+        require("trials", trials, trials <= 2**53, "must be at most 2**53")
+        return Observations({"y": y}, {"trials": trials.astype(np.int64)})
 
     def _summarise(self, observations: Observations) -> Tally:
         y, trials = observations.observed["y"], observations.constants.get("trials")
@@ -62,7 +63,7 @@ class BetaBinomial(Family):
         if trials is None:
             return Tally(successes, len(y) - successes, 0.0)
         log_ways = log_factorials(trials) - log_factorials(y) - log_factorials(trials - y)
-        return Tally(successes, trials.sum() - successes, log_ways)
+        return Tally(successes, trials.sum(dtype=float) - successes, log_ways)
 
     def _improper(self) -> str | None:
         return None if self.a and self.b else f"{'b' if self.a else 'a'} is 0"
@@ -116,22 +117,35 @@ class BetaBinomial(Family):
             pm.Binomial("y", trials, p, observed=y)
 
     def _statistics(self, summary: Tally) -> dict[str, Any]:
+        outcomes = [(self.a, summary.successes), (self.b, summary.failures)]
+        flipped = max(outcomes[0]) > max(outcomes[1])
+        rare, common = reversed(outcomes) if flipped else outcomes
         return {
-            "a": self.a,
-            "b": self.b,
-            "successes": summary.successes,
-            "failures": summary.failures,
-            "start": np.log((summary.successes + 0.5) / (summary.failures + 0.5)),
+            "flipped": flipped,
+            "rare_prior": rare[0],
+            "rare_count": rare[1],
+            "common_prior": common[0],
+            "common_count": common[1],
+            "start": max(rare),
+            "unit": 1 / max(common),
         }
 
     @staticmethod
     def _summary_model(given: Any) -> None:
         import pymc as pm
+        import pytensor.tensor as pt
 
-        from .graphs import free
+        from .graphs import positive
 
-        log_odds = given.start + free("p", given.start)
-        log_p, log_q = -pm.math.log1pexp(-log_odds), -pm.math.log1pexp(log_odds)
-        pm.Deterministic("p", pm.math.sigmoid(log_odds))
-        pm.Potential("prior", given.a * log_p + given.b * log_q)  # with the Jacobian, p (1 - p)
-        pm.Potential("likelihood", given.successes * log_p + given.failures * log_q)
+        # The rarer outcome's chance is 1 - exp(-hazard). On the log odds, NUTS would diverge
+        # whenever that outcome has hardly been seen.
+        hazard, log_hazard = positive("p", given.start, given.unit)
+        floored = pt.maximum(hazard, 1e-100)
+        log_rare, log_common = log_hazard + pt.log(-pt.expm1(-floored) / floored), -hazard
+        pm.Deterministic("p", pt.switch(given.flipped, pt.exp(-hazard), -pt.expm1(-hazard)))
+        pm.Potential("jacobian", log_common)
+        for term, rare, common in (
+            ("prior", given.rare_prior - 1, given.common_prior - 1),
+            ("likelihood", given.rare_count, given.common_count),
+        ):
+            pm.Potential(term, rare * log_rare + common * log_common)

@@ -212,11 +212,11 @@ class BivariateNormal(Family):
         alpha, alpha_sd = normal_update(x, x_se, self.alpha0, self.tau)
         if feedback and math.isfinite(self.zeta):
             # Through beta's prior, the mean of z is one more measurement of alpha.
-            noise = self.zeta**2 + z_se**2
-            total = noise + (self._slope * alpha_sd) ** 2
+            noise = math.hypot(self.zeta, z_se)
+            total = math.hypot(noise, self._slope * alpha_sd)
             surprise = z - self.beta0 + self._slope * (alpha - x)
-            alpha -= self._slope * alpha_sd**2 * surprise / total
-            alpha_sd *= math.sqrt(noise / total)
+            alpha -= self._slope * (alpha_sd / total) ** 2 * surprise
+            alpha_sd *= noise / total
         beta, sd = normal_update(z + self._slope * (alpha - x), z_se, self.beta0, self.zeta)
         return _Chain(alpha, alpha_sd, beta, self._slope * (sd / z_se) ** 2, sd)
 

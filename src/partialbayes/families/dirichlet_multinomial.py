@@ -14,6 +14,7 @@ from .simulation import Truth
 from .summaries import Observations, Summary, distinct_labels, log_factorials
 
 _SIMPLEX_TOLERANCE = 1e-6
+_TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +57,21 @@ class _Sticks:
     concentration: Array
 
     def cdf(self, p: Array) -> Array:
-        left = _tail_sums(p)[..., :-1]
-        share = np.divide(p[..., :-1], left, out=np.zeros_like(left), where=left != 0)
-        rest = _tail_sums(self.concentration)[1:]
-        return scipy.special.betainc(self.concentration[:-1], rest, share.clip(0, 1))
+        # The later categories' share is 1 less the earlier chances. On the simplex, adding it up
+        # avoids cancellation; off it, that alone would hide that the draws are wrong.
+        sums = _tail_sums(p)
+        missing = np.where(abs(1 - sums[..., :1]) < _SIMPLEX_TOLERANCE, 0, 1 - sums[..., :1])
+        own, later = p[..., :-1], sums[..., 1:] + missing
+        a, b = self.concentration[:-1], _tail_sums(self.concentration)[1:]
+        # Working from the smaller share keeps the digits of one that rounds to 1.
+        flipped = own > later
+        smaller, left = np.minimum(own, later), np.maximum(own + later, _TINY)
+        share = (np.maximum(smaller, _TINY) / left).clip(max=1)
+        area = scipy.special.betainc(np.where(flipped, b, a), np.where(flipped, a, b), share)
+        # Under a sparse prior, chances underflow: spread each over the mass that does so.
+        lost = (smaller >= 0) & (smaller < _TINY)
+        area[lost] *= np.random.default_rng(0).random(np.count_nonzero(lost))
+        return np.where(flipped, 1 - area, area)
 
     def logpdf(self, p: Array) -> Array:
         inside = (p >= 0).all(-1) & (abs(p.sum(-1) - 1) < _SIMPLEX_TOLERANCE)
@@ -171,7 +183,7 @@ class DirichletMultinomial(Family):
     def _simulate(
         self, rng: np.random.Generator, truth: Truth, n: Any, *, categories: Any = None
     ) -> tuple[Any, dict]:
-        sizes = (self.concentration, truth.given.get("p"), categories)
+        sizes: tuple[Any, ...] = (self.concentration, truth.given.get("p"), categories)
         size = max(np.size(item) for item in sizes)
         if size < 2:
             raise ValueError("categories is needed, since concentration does not give their number")
@@ -196,7 +208,7 @@ class DirichletMultinomial(Family):
             pm.Potential("p_prior", double(prior - 1) * pm.math.log(p))
         else:
             p = pm.Dirichlet("p", double(prior), dims="category")
-        dims = (None, "category")[-y.ndim :]
+        dims = "category" if y.ndim == 1 else None
         pm.Multinomial("y", y.sum(axis=-1).astype(np.int64), p, observed=y, dims=dims)
 
     def _statistics(self, summary: Counts) -> dict[str, Any]:

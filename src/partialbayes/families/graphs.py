@@ -42,11 +42,16 @@ def free(name: str, like: Any) -> Any:
 def positive(name: str, start: Any, unit: Any) -> tuple[Any, Any]:
     """Return a flat positive variable near ``start * unit``, and its log less ``log(unit)``.
 
-    The map is logarithmic below ``unit`` and linear above. On a plain log scale a gamma density
-    ends in a wall of unbounded curvature, at which NUTS diverges when the shape is small.
+    The sampler sees its logarithm below ``unit`` and its square root above. On a plain log scale a
+    gamma density ends in a wall of unbounded curvature, where NUTS diverges if the shape is small.
     """
-    u = free(name, start) + start
-    value = pt.softplus(u)
-    pm.Potential(f"{name}_jacobian", -pt.softplus(-u))
+    x = free(name, start) + pt.sqrt(start)
+    # A shape far below 1/2 spreads the logarithm over hundreds of units: draw that tail in.
+    stretch = pt.maximum(0.5 / start - 1, 0)
+    left = -x - pt.log1p(stretch)
+    u = x - stretch * pt.softplus(left)
+    root = pt.softplus(u)
     far = u < -30  # there softplus(u) is exp(u), which may underflow
-    return unit * value, pt.switch(far, u, pt.log(pt.switch(far, 1.0, value)))
+    log_root = pt.switch(far, u, pt.log(pt.switch(far, 1.0, root)))
+    pm.Potential(f"{name}_jacobian", log_root + u - root + pt.log1p(stretch * pt.sigmoid(left)))
+    return unit * root**2, 2 * log_root

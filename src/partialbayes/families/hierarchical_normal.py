@@ -189,7 +189,7 @@ class HierarchicalNormal(Family):
             mu, tau = values["mu"][..., None], values["tau"][..., None]
             return scipy.stats.norm(*_theta_given(summary.y, summary.se, mu, tau))
 
-        marginals = {
+        marginals: dict[str, Any] = {
             "mu": lambda: self._mixture(summary, spread(), "mu"),
             "tau": spread,
             "theta": lambda: self._mixture(summary, spread(), "theta"),

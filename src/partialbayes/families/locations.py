@@ -10,14 +10,11 @@ _MAX_CONFLICT = 1e6
 
 def normal_update(estimate: Any, se: Any, mean: Any, sd: Any) -> tuple[Any, Any]:
     """Return the posterior mean and sd from a normal estimate and a normal or flat prior."""
-    ratio = (se / sd) ** 2
     # Stepping from the more precise of the two keeps its digits.
-    centre = np.where(
-        ratio < 1,
-        estimate + (mean - estimate) * (ratio / (1 + ratio)),
-        mean + (estimate - mean) / (1 + ratio),
-    )
-    return centre[()], se / np.sqrt(1 + ratio)
+    ratio = (np.minimum(se, sd) / np.maximum(se, sd)) ** 2
+    step = (mean - estimate) * (ratio / (1 + ratio))
+    centre = np.where(se < sd, estimate + step, mean - step)
+    return centre[()], np.minimum(se, sd) / np.sqrt(1 + ratio)
 
 
 def normal_logpdf(x: Any, mean: Any, sd: Any) -> Any:

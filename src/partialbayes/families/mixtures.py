@@ -79,6 +79,17 @@ class NormalMixture(Numerical):
         self._means = np.broadcast_to(means, self._sds.shape)
         self._centres = self._means @ weights
 
+    def __getitem__(self, index: Any) -> "NormalMixture":
+        """Return some of a vector's mixtures."""
+        rows = self._rows[index]
+        return NormalMixture(
+            self._weights,
+            self._means[rows],
+            self._sds[rows],
+            origin=self._origin,
+            moments=self._moments,
+        )
+
     def support(self) -> tuple[float, float]:
         return -np.inf, np.inf
 

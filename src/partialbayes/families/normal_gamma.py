@@ -38,7 +38,7 @@ class NormalGammaPrior(Family):
         return (
             f"y ~ Normal(mean mu{by}, variance sigma2{by})\n"
             f"mu{by} ~ {normal if self.kappa0 else 'flat'}\n"
-            f"1 / sigma2{by} ~ {gamma_text(self.shape, self.rate)}"
+            f"precision{by} = 1 / sigma2{by} ~ {gamma_text(self.shape, self.rate)}"
         )
 
     def _improper(self) -> str | None:

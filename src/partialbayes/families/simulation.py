@@ -35,7 +35,7 @@ class Truth:
         """Return the given value of ``name``, or else ``draw()`` from its prior."""
         if name in self.given:
             label = f"truth[{name!r}]"
-            value = as_array(label, self.given[name])
+            value: Any = as_array(label, self.given[name])
             if value.size not in (1, size):
                 raise ValueError(f"{label} must hold {size or 1} number(s): got {value.size}")
             low, high = within

@@ -14,6 +14,7 @@ from .mixtures import Numerical
 _STEP = 0.125
 _DROP = 36.0  # in log density: exp(-36) is float64's resolution
 _AGREEMENT = 1e-6  # of two interleaved rules; their average is right to about its square
+_LARGEST = 1e10  # log density whose rounding is still below that
 _FINER = 8  # knots of the CDF for each node of the quadrature
 
 
@@ -42,6 +43,11 @@ class Spread(Numerical):
         u = np.arange(0, math.asinh(reach / unit) + 3 + _DROP / decay, _STEP)
         while True:
             log_f = self._log_in_u(u)
+            if not abs(log_f.max()) < _LARGEST:
+                raise ValueError(
+                    "data and the prior disagree so far that float64 cannot hold the posterior of "
+                    "tau: check mu0, sigma0, tau_scale and the units"
+                )
             # Keep the nodes that matter to the mass or to the highest moment.
             log_moment = log_f + self.moments * np.log(np.cosh(u))
             kept = np.flatnonzero(
