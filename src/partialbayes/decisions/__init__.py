@@ -1,6 +1,5 @@
 """Decision theory: from a posterior and a loss to an action, and from a rule to its risk."""
 
-from partialbayes.decisions import losses
-from partialbayes.decisions.actions import BayesAction, bayes_action, bayes_prediction
+import lazy_loader
 
-__all__ = ["BayesAction", "bayes_action", "bayes_prediction", "losses"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

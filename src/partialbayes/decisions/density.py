@@ -17,6 +17,7 @@ from partialbayes.decisions.laws import (
     require_unit_mass,
     runs_away,
 )
+from partialbayes.families.mixtures import NormalMixture, Numerical
 
 _TAIL = np.array([1e-9, 1e-6, 1e-4, 1e-3, 0.01, 0.03])
 _LEVELS = np.concatenate([_TAIL, np.arange(1, 12) / 12, 1 - _TAIL[::-1]])
@@ -46,7 +47,10 @@ class Density(Law):
     def __init__(
         self, distribution: Any, g: Callable[..., Any] | None = None, doublings: int = 300
     ) -> None:
-        self.distribution, self.g, self.doublings = distribution, g, doublings
+        self.distribution, self.g = distribution, g
+        # A family's finite mixture follows a power law into the far tail, but not to its end.
+        cut_short = isinstance(distribution, NormalMixture) and not np.isfinite(distribution.var())
+        self.doublings = 0 if cut_short else doublings
 
     def _target(self, theta: Array) -> Array:
         return theta if self.g is None else elementwise("g", self.g, theta)
@@ -272,12 +276,9 @@ class Density(Law):
 
     def moments(self) -> tuple[float, float]:
         own = self.distribution
-        if self.g is None and hasattr(own, "var"):
-            name = getattr(getattr(own, "dist", own), "name", None)
-            if name in _EXACT_MOMENTS or type(own).__module__.startswith("partialbayes.families"):
-                mean, variance = float(own.mean()), float(own.var())
-                if math.isfinite(variance):
-                    return mean, variance
+        name = getattr(getattr(own, "dist", None), "name", None)
+        if self.g is None and (name in _EXACT_MOMENTS or isinstance(own, Numerical)):
+            return float(own.mean()), float(own.var())
         return super().moments()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from scipy import special
 
 from partialbayes.core.inputs import Array, as_integer, as_number
@@ -130,17 +131,17 @@ class NormalSample(_Pivotal):
         return self.sigma / math.sqrt(self.n)
 
     def distribution(self, theta: Any) -> Any:
-        return _stats().norm(theta, self.se)
+        return scipy.stats.norm(theta, self.se)
 
     def mle(self, mean: Any) -> Any:
         """The sample mean."""
         return mean
 
     def bayes_rule(self, *, mu0: float, sigma0: float, loss: Any = None) -> Rule:
-        """Return the Bayes rule under the prior N(mu0, sigma0²)."""
-        mu0, sigma0 = as_number("mu0", mu0), as_number("sigma0", sigma0, above=0)
+        """Return the Bayes rule under the prior N(mu0, sigma0²), flat if sigma0 is infinite."""
+        mu0, sigma0 = as_number("mu0", mu0), as_number("sigma0", sigma0, above=0, infinite=True)
         kept = 1 / (1 + (self.se / sigma0) ** 2)
-        offset = _equivariant_action(_stats().norm(0, self.se * math.sqrt(kept)), loss, "shift")
+        offset = _equivariant_action(scipy.stats.norm(0, self.se * math.sqrt(kept)), loss, "shift")
         return _named(lambda mean: kept * mean + ((1 - kept) * mu0 + offset))
 
     @property
@@ -172,7 +173,7 @@ class VarianceSample(_Pivotal):
         object.__setattr__(self, "n", as_integer("n", self.n))
 
     def distribution(self, theta: Any) -> Any:
-        return _stats().chi2(self.n, scale=theta)
+        return scipy.stats.chi2(self.n, scale=theta)
 
     def mle(self, squares: Any) -> Any:
         """The mean square."""
@@ -181,7 +182,7 @@ class VarianceSample(_Pivotal):
     def bayes_rule(self, *, shape: float, rate: float, loss: Any = None) -> Rule:
         """Return the Bayes rule when the precision has the prior Gamma(shape, rate)."""
         shape, rate = as_number("shape", shape, at_least=0), as_number("rate", rate, at_least=0)
-        factor = _equivariant_action(_stats().invgamma(shape + self.n / 2), loss, "scale")
+        factor = _equivariant_action(scipy.stats.invgamma(shape + self.n / 2), loss, "scale")
         return _named(lambda squares: factor * (rate + squares / 2))
 
     @property
@@ -250,7 +251,7 @@ class BinomialSample(_Counted):
         object.__setattr__(self, "n", as_integer("n", self.n))
 
     def distribution(self, theta: Any) -> Any:
-        return _stats().binom(self.n, theta)
+        return scipy.stats.binom(self.n, theta)
 
     def mle(self, successes: Any) -> Any:
         """The share of successes."""
@@ -259,7 +260,7 @@ class BinomialSample(_Counted):
     def bayes_rule(self, *, a: float, b: float, loss: Any = None) -> Rule:
         """Return the Bayes rule under the prior Beta(a, b)."""
         a, b = as_number("a", a, above=0), as_number("b", b, above=0)
-        return _rule_by_count(lambda x: _stats().beta(a + x, b + self.n - x), loss)
+        return _rule_by_count(lambda x: scipy.stats.beta(a + x, b + self.n - x), loss)
 
     def _spread(self, theta: Array) -> tuple[Array, Array, float]:
         return self.n * theta, self.n * theta * (1 - theta), self.n
@@ -279,7 +280,7 @@ class PoissonSample(_Counted):
         object.__setattr__(self, "exposure", as_number("exposure", self.exposure, above=0))
 
     def distribution(self, theta: Any) -> Any:
-        return _stats().poisson(self.exposure * theta)
+        return scipy.stats.poisson(self.exposure * theta)
 
     def mle(self, count: Any) -> Any:
         """The observed rate."""
@@ -289,19 +290,13 @@ class PoissonSample(_Counted):
         """Return the Bayes rule under the prior Gamma(shape, rate)."""
         shape, rate = as_number("shape", shape, above=0), as_number("rate", rate, at_least=0)
         scale = 1 / (rate + self.exposure)
-        return _rule_by_count(lambda x: _stats().gamma(shape + x, scale=scale), loss)
+        return _rule_by_count(lambda x: scipy.stats.gamma(shape + x, scale=scale), loss)
 
     def _spread(self, theta: Array) -> tuple[Array, Array, float]:
         return self.exposure * theta, self.exposure * theta, math.inf
 
     def _log_ratio(self, count: Array, theta: Array) -> Array:
         return np.log(self.exposure * theta / count)
-
-
-def _stats() -> Any:
-    from scipy import stats
-
-    return stats
 
 
 def _named(rule: Rule) -> Rule:

@@ -132,7 +132,8 @@ class WeightedSquared(Loss):
     def __call__(self, target: Any, action: Any) -> Array:
         return self.evaluate(target, np.asarray(target, dtype=float), action)
 
-    def _weights(self, theta: Any, target: Array) -> Array:
+    def weights(self, theta: Any, target: Array) -> Array:
+        """Return the weight that goes with each target."""
         if not hasattr(theta, "data_vars") and np.shape(theta) == target.shape:
             weights = elementwise("weight", self.weight, np.asarray(theta, dtype=float))
         else:
@@ -144,22 +145,22 @@ class WeightedSquared(Loss):
         return weights
 
     def evaluate(self, theta: Any, target: Array, action: Any) -> Array:
-        return self._weights(theta, target) * (target - action) ** 2
+        return self.weights(theta, target) * (target - action) ** 2
 
     def solve(self, law: Law) -> Optimum:
-        total = law.expect(self._weights)
+        total = law.expect(self.weights)
         if total == 0:
             return attained([(-math.inf, math.inf)], 0.0)
         if not math.isfinite(total):
             return infinite("The weight has no mean; only an action at its pole can escape that.")
         centre = 0.0 if isinstance(law, Draws) else float(law.rough_quantiles(0.5))
-        action = centre + law.expect(lambda x, t: self._weights(x, t) * (t - centre)) / total
+        action = centre + law.expect(lambda x, t: self.weights(x, t) * (t - centre)) / total
         if not math.isfinite(action):
             return infinite()
         return attained([(action, action)], self.expected(law, action))
 
     def mcse(self, draws: Draws, action: float) -> float:
-        weights = self._weights(draws.theta, draws.target)
+        weights = self.weights(draws.theta, draws.target)
         return float(mcse_mean(weights * (draws.target - action)) / weights.mean())
 
 
@@ -170,14 +171,14 @@ class ScaleInvariant(WeightedSquared):
     weight: Callable[[Any], Any] = field(default=np.reciprocal, init=False, repr=False)
     equivariant = ("scale",)
 
-    def _weights(self, theta: Any, target: Array) -> Array:
+    def weights(self, theta: Any, target: Array) -> Array:
         return self.weight(target**2)
 
     def evaluate(self, theta: Any, target: Array, action: Any) -> Array:
         return (1 - action / target) ** 2
 
     def solve(self, law: Law) -> Optimum:
-        second = math.inf if law.reaches_zero() else law.expect(self._weights)
+        second = math.inf if law.reaches_zero() else law.expect(self.weights)
         if not math.isfinite(second):
             return infinite(
                 "The target comes too close to 0 for 1/target² to have a mean. Only the action 0 "

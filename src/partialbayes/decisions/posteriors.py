@@ -34,6 +34,12 @@ def is_distribution(posterior: Any) -> bool:
     return hasattr(type(posterior), "cdf") or "cdf" in getattr(posterior, "__dict__", ())
 
 
+def is_discrete(distribution: Any) -> bool:
+    """Say whether the median has mass: SciPy's new style gives every distribution a pmf."""
+    mass = getattr(distribution, "logpmf", None)
+    return mass is not None and bool(np.all(mass(distribution.ppf(0.5)) > -np.inf))
+
+
 def exact_laws(
     distribution: Any, g: Callable[..., Any] | None = None, name: str = "posterior", **options: Any
 ) -> tuple[list[Law], tuple[int, ...]]:
@@ -42,14 +48,14 @@ def exact_laws(
         require_function("g", g)
     if not is_distribution(distribution):
         raise ValueError(f"{name} must be a distribution, such as scipy.stats.norm(0, 1)")
-    distribution = _frozen_style(distribution)
+    distribution = frozen_style(distribution)
     try:
         medians = np.asarray(distribution.ppf(0.5), dtype=np.float64)
     except TypeError:
         raise ValueError(f"{name} must be given its parameters, as in stats.gamma(3)") from None
     if not np.isfinite(medians).all():
         raise ValueError(f"{name} has no median: its parameters are invalid")
-    discrete = hasattr(distribution, "logpmf") and np.all(distribution.logpmf(medians) > -np.inf)
+    discrete = is_discrete(distribution)
     parts = [_element(distribution, index, medians.shape) for index in np.ndindex(medians.shape)]
     laws = [Discrete(part, g) if discrete else Density(part, g, **options) for part in parts]
     return laws, medians.shape
@@ -67,7 +73,7 @@ def scalar_law(posterior: Any, g: Callable[..., Any] | None) -> Law:
     return laws[0]
 
 
-def _frozen_style(distribution: Any) -> Any:
+def frozen_style(distribution: Any) -> Any:
     """Give SciPy's new-style distributions the frozen ones' names for their methods."""
     if hasattr(distribution, "ppf"):
         return distribution

@@ -164,7 +164,7 @@ class Problem:
             )
         return laws[0]
 
-    def bayes_risk(self, prior: Any) -> dict[str, Array]:
+    def bayes_risk(self, prior: Any, split: bool = True) -> dict[str, Array]:
         """Return columns, by rule, of averages over the prior."""
         with np.errstate(all="ignore"):
             law = self._prior(prior)
@@ -172,10 +172,10 @@ class Problem:
                 quantile = prior.ppf if hasattr(prior, "ppf") else prior.icdf
                 found = self._simulated(*self.experiment.under(quantile))
                 return {"bayes_risk": found.risk, "mcse": found.mcse}
-            rows = [self._prior_means(name, law) for name in self.rules]
+            rows = [self._prior_means(name, law, split) for name in self.rules]
         return {column: np.array([row[column] for row in rows]) for column in rows[0]}
 
-    def _prior_means(self, name: str, law: Law) -> dict[str, float]:
+    def _prior_means(self, name: str, law: Law, split: bool) -> dict[str, float]:
         def mean(f: Callable[[Array, Array], Array], split: bool = True) -> float:
             def integrand(theta: Array, _: Array) -> Array:
                 flat = theta.ravel()
@@ -185,15 +185,16 @@ class Problem:
             return law.expect(integrand, tolerance=1e-7)
 
         risk = mean(lambda found, _: found[0], split=False)
-        if not isinstance(self.loss, losses.Squared):
+        if not (split and isinstance(self.loss, losses.Squared)):
             return {"bayes_risk": risk}
 
         def bias(found: Array) -> Array:
             return np.where(found[1] ** 2 > 1e-16 * found[2], found[1], 0)  # the rest is rounding
 
         centre = law.expect(lambda t, _: t if self.g is None else elementwise("g", self.g, t))
+        inward = mean(lambda found, target: bias(found) * (centre - target))
         return {
             "bayes_risk": risk,
             "squared_bias": mean(lambda found, _: bias(found) ** 2),
-            "inward_bias": mean(lambda found, target: bias(found) * (centre - target)),
+            "inward_bias": 0.0 if abs(inward) < 1e-12 * risk else inward,
         }

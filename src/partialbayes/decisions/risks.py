@@ -61,7 +61,7 @@ class Risk(Result):
     def _by_rule(self, columns: dict[str, Any]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(columns, index=pd.Index(list(self.problem.rules), name="rule"))
+        return pd.DataFrame(columns, pd.Index(list(self.problem.rules), name="rule"))
 
     def bayes_risk(self, prior: Any) -> pd.DataFrame:
         """Average each rule's risk over a prior, a SciPy distribution or an exact marginal.
@@ -77,7 +77,7 @@ class Risk(Result):
         rules, values = self.problem.rules, self._values
         if self.problem.exact:
             risks = [partial(self.problem.risk, name) for name in rules]
-            peaks = [_highest(f, self.theta, r) for f, r in zip(risks, values.risk, strict=True)]
+            peaks = [highest(f, self.theta, r) for f, r in zip(risks, values.risk, strict=True)]
             columns = dict(zip(("worst_risk", "at"), zip(*peaks, strict=True), strict=True))
         else:
             at = np.arange(len(rules)), values.risk.argmax(axis=1)
@@ -113,7 +113,7 @@ class Risk(Result):
             heights = risk(grid)
             inner, middle, outer = heights[np.searchsorted(grid, points[[-17, -9, -1]])]
             rise, last_rise = middle - inner, outer - middle
-            worst = max(worst, _highest(risk, grid, heights)[0])
+            worst = max(worst, highest(risk, grid, heights)[0])
             if min(rise, last_rise) > 1e-7 * abs(outer):
                 # Rises that shrink geometrically add up to a limit; others grow without one.
                 ratio = last_rise / rise
@@ -209,7 +209,7 @@ def risk(
     return Risk(problem, grid, problem.curves(grid))
 
 
-def _highest(risk: Callable[[Array], Array], grid: Array, values: Array) -> tuple[float, float]:
+def highest(risk: Callable[[Array], Array], grid: Array, values: Array) -> tuple[float, float]:
     """Return the largest risk and its place, refining the highest peaks between grid points."""
     from scipy.optimize import minimize_scalar
 
