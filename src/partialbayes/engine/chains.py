@@ -1,9 +1,10 @@
 """A batch of NUTS chains: where they start, how they warm up, and their draws."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -64,6 +65,21 @@ class Chains:
             self._move_to_modes(scatter_seeds)
         self.iteration = np.zeros(len(seeds), np.int64)
         self.log_step = np.log(np.where(self.at_mode, 1.3, 0.5) * density.size**-0.25)
+
+    def continued(
+        self, rows: Any, density: Density, seeds: Any, starts: Array, shrink: float
+    ) -> Self:
+        """Start a chain on each of ``density``'s data sets, tuned like these rows.
+
+        Their step sizes are multiplied by ``shrink``.
+        """
+        new, count = copy.copy(self), len(rows)
+        new.density, new.dataset, new.workers = density, np.arange(count), Workers()
+        new.seeds, new.iteration = seeds, np.zeros(count, np.int64)
+        new.map, new.z = self._map(rows)._replace(centre=starts), np.zeros_like(starts)
+        new.started, new.at_mode = np.ones(count, bool), np.zeros(count, bool)
+        new.log_step = self.log_step[rows] + np.log(shrink)
+        return new
 
     def _starts(self, seeds: Any) -> tuple[Array, Array, Any]:
         origins = self.density.start(self.dataset)

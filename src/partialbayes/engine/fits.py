@@ -45,7 +45,7 @@ def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | Non
     drawn again with smaller steps, at most twice.
     """
     workers, count = workers or Workers(), density.datasets
-    _compile(density, workers)
+    compile_ahead(density, workers)
     chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
     chains = Chains(density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers)
     started = chains.started.reshape(count, -1).all(axis=1)
@@ -66,7 +66,7 @@ def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | Non
     return fits
 
 
-def _compile(density: Density, workers: Workers) -> None:
+def compile_ahead(density: Density, workers: Workers) -> None:
     """Compile the slowest program beside the others, rather than each when it is first needed."""
     if not density.is_compiled("nuts") and density.size:
         list(workers.map(density.program, ["nuts", "gradient", "constrain"]))
@@ -163,7 +163,7 @@ def fit_chunks[T](
     """
     count = len(seeds)
     with threads(settings.cores) as workers:
-        _compile(density, workers)
+        compile_ahead(density, workers)
     width = density.size + sum(int(np.prod(shape)) for shape in density.output_shapes.values())
     fitting = _CHUNK // (settings.chains * max(settings.draws, 100) * width)
     each = max(1, min(density.capacity, fitting, -(-count // (2 * settings.cores))))

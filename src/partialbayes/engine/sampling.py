@@ -24,7 +24,7 @@ from partialbayes.core.traces import (
 from partialbayes.engine import splitmix
 from partialbayes.engine.chains import STATS
 from partialbayes.engine.density import Density, log_density
-from partialbayes.engine.fits import fit, fit_chunks, is_hidden, threads
+from partialbayes.engine.fits import Fits, fit, fit_chunks, is_hidden, threads
 from partialbayes.engine.graph import require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
@@ -128,7 +128,7 @@ def sample_many(
     density = log_density(model, varying=tuple(data))
     stack = density.checked_stack(data)
     count = len(next(iter(stack.values())))
-    _require_room(density, settings, count)
+    require_room(density, settings, count)
     began, seeds = time.perf_counter(), splitmix.spawn(spawn_seed(settings.seed), count)
     groups: list[dict[str, Any]] = [{}, {}, {}]
     with progress_bar(count, "Fitting", unit="fits", show=progress) as bar:
@@ -156,7 +156,7 @@ def sample_many(
     posterior, stats = ({n: np.moveaxis(v, 0, 2) for n, v in g.items()} for g in groups[:2])
     table = {name: values for name, values in groups[2].items() if name != "mixed"}
     diagnostics = build_dataset(table | {"converged": health.converged}, leading=["dataset"])
-    attrs = _attributes(settings, health, began, problems)
+    attrs = attributes(settings, health, began, problems)
     return labels.trace(posterior, stats, attrs, (*SAMPLE_DIMS, "dataset"), diagnostics=diagnostics)
 
 
@@ -170,25 +170,32 @@ def _sample(
         stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
         health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
     else:
-        _require_room(density, settings, 1)
-        total = settings.chains * settings.draws
-        with progress_bar(total, "Sampling", unit="steps", show=settings.progress) as bar:
-
-            def report(iterations: int) -> None:
-                bar.total = max(bar.total, bar.n + iterations)  # warm-up has no fixed length
-                bar.update(iterations)
-
-            with threads(settings.cores, report) as workers:
-                fits = fit(density, [spawn_seed(settings.seed)], settings, workers)
-        if not fits.started[0]:
-            raise ValueError(_why_not_started(model, bool(data)))
+        fits = fit_one(model, density, settings, other_data=bool(data))
         posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
         health, extra = fits.health, {"target_accept": fits.target_accept[0]}
     problems = "; ".join(health.problems(settings.chains, settings.draws))
-    return labels.trace(posterior, stats, _attributes(settings, health, began, problems) | extra)
+    return labels.trace(posterior, stats, attributes(settings, health, began, problems) | extra)
 
 
-def _require_room(density: Density, settings: Settings, datasets: int) -> None:
+def fit_one(model: Any, density: Density, settings: Settings, *, other_data: bool = False) -> Fits:
+    """Fit one data set, with a progress bar, or say why no chain can start."""
+    require_room(density, settings, 1)
+    total = settings.chains * settings.draws
+    with progress_bar(total, "Sampling", unit="steps", show=settings.progress) as bar:
+
+        def report(iterations: int) -> None:
+            bar.total = max(bar.total, bar.n + iterations)  # warm-up has no fixed length
+            bar.update(iterations)
+
+        with threads(settings.cores, report) as workers:
+            fits = fit(density, [spawn_seed(settings.seed)], settings, workers)
+    if not fits.started[0]:
+        raise ValueError(_why_not_started(model, other_data))
+    return fits
+
+
+def require_room(density: Density, settings: Settings, datasets: int) -> None:
+    """Refuse at once more draws than memory holds."""
     width = sum(map(math.prod, density.output_shapes.values())) + len(STATS)
     numbers = settings.chains * settings.draws * (datasets * width + 3 * density.size)
     remedy = "take fewer draws, or keep large Deterministics out of the model"
@@ -205,7 +212,7 @@ def _why_not_started(model: Any, other_data: bool) -> str:
     return f"{message}: check the data and parameters{f' of {bad}' * bool(bad)}, or set initval"
 
 
-def _attributes(settings: Settings, health: Health, began: float, problems: str) -> dict[str, Any]:
+def attributes(settings: Settings, health: Health, began: float, problems: str) -> dict[str, Any]:
     """Record how the fit went, and warn the caller if it went badly."""
     if problems:
         message = f"These draws should not be trusted: {problems}."

@@ -1,0 +1,151 @@
+"""Long, fully diagnosed fits at a few outer draws, which tune the short chains at all the others."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from partialbayes.core.inputs import Array
+from partialbayes.engine import Density, splitmix, whitening
+from partialbayes.engine.chains import FULL_WARM_UP, Chains
+from partialbayes.engine.fits import compile_ahead, threads
+from partialbayes.engine.health import Health
+from partialbayes.modular.stages import Stages
+
+PROBE = 30  # steps that try the Hessian at the mode as the whitening
+_CHAINS = 4
+_ATTEMPTS = ((0.88, 200), (0.95, 800), (0.99, 2000))  # target_accept, draws
+_LEAST_ESS, _MOST_R_HAT = 150, 1.05
+_TIMES = 6  # autocorrelation times in a short chain: about exp(-12) of its start remains
+_FEWEST_STEPS, _MOST_STEPS = 12, 320
+_SHIFTS, _CLOSE = 25, 0.2  # iterations; distance in sds at which a shift has arrived
+
+
+@dataclass(frozen=True)
+class Pilots:
+    """Tuned chains, four to a pilot, with their draws; ``nearest`` is each outer draw's pilot.
+
+    ``steps`` is how long a chain must run to forget its start, and ``lp_sd`` the spread of the log
+    density once it has.
+    """
+
+    chains: Chains
+    positions: Array
+    centres: Array
+    gradients: Array
+    nearest: Any
+    converged: Any
+    problem: str
+    target_accept: float
+    steps: int
+    lp_sd: float
+
+    @classmethod
+    def run(cls, stages: Stages, density: Density) -> Self:
+        """Fit from dispersed starts, with smaller steps and more draws until all converge."""
+        settings, outer = stages.settings, stages.spread_rows(density)
+        seeds = splitmix.spawn(stages.seed(1), len(outer) * _CHAINS)
+        pilot = np.arange(len(seeds)) // _CHAINS
+        with threads(settings.cores) as workers:
+            compile_ahead(density, workers)
+            chains = Chains(stages.at(density, outer), seeds, pilot, workers)
+            started = chains.started.reshape(-1, _CHAINS).all(axis=1)
+            if not started.any():
+                raise ValueError(
+                    "given the nuisance, the targets' log density or its gradient is not finite at "
+                    "or near the initial point: check the untrusted data, or set initval"
+                )
+            rows = np.flatnonzero(started[pilot])
+            for attempt, (target, draws) in enumerate(_ATTEMPTS):
+                target = max(target, settings.target_accept or 0)
+                unsettled = rows if attempt else chains.probe(rows, PROBE, target)
+                chains.warm_up(unsettled, max(FULL_WARM_UP, settings.tune or 0), target)
+                positions, stats = chains.draw(rows, draws)
+                lp, diverging = (stats[n].reshape(-1, _CHAINS, draws) for n in ("lp", "diverging"))
+                health = Health.of([positions.reshape(*lp.shape, -1), lp], diverging, workers.map)
+                ess = np.minimum(health.ess_bulk, health.ess_tail)
+                good = (health.r_hat <= _MOST_R_HAT) & (ess >= _LEAST_ESS)
+                good &= health.divergences == 0
+                if good.all():
+                    break
+
+        everyone = np.zeros((len(seeds), *positions.shape[1:]))
+        everyone[rows] = positions
+        centres, converged = everyone.mean(axis=1), np.zeros(len(outer), bool)
+        converged[started] = good
+        nearest = np.flatnonzero(started)[stages.distances(outer[started]).argmin(axis=0)]
+        time = _CHAINS * draws / ess[good].min() if good.any() else 0
+        return cls(
+            chains=chains,
+            positions=everyone,
+            centres=centres,
+            gradients=chains.density.gradient(centres, pilot),
+            nearest=nearest,
+            converged=converged,
+            problem=_problem(health, good, draws),
+            target_accept=target,
+            steps=min(max(math.ceil(_TIMES * time), _FEWEST_STEPS), _MOST_STEPS),
+            lp_sd=float(lp.std(axis=(1, 2)).max()),
+        )
+
+    def lend(self, density: Density, rows: Any, seeds: Any, shrink: float) -> Chains:
+        """Start a chain for each of these outer draws, the data sets of ``density``.
+
+        Each takes a pilot chain's whitening, its step size times ``shrink``, and one of its draws,
+        moved by as much as the conditional posterior has moved.
+        """
+        seeds, picks = splitmix.spawn(seeds, 2).T
+        chain, draw = (splitmix.uniforms(picks, 2) * (_CHAINS, self.positions.shape[1])).T
+        donors, draw = self.nearest[rows] * _CHAINS + chain.astype(int), draw.astype(int)
+        lent = type(self.chains.map)(*(field[donors] for field in self.chains.map))
+        shift = _shift(density, lent, self.centres[donors], self.gradients[donors])
+        starts = self.positions[donors, draw] + shift
+        return self.chains.continued(donors, density, seeds, starts, shrink)
+
+
+def _problem(health: Health, good: Any, draws: int) -> str:
+    if good.all():
+        return ""
+    problems = Health(*(field[~good] for field in health)).problems(_CHAINS, draws)
+    return f"{(~good).sum()} of {len(good)} long pilot fits failed, in which {'; '.join(problems)}"
+
+
+@np.errstate(all="ignore")
+def _shift(density: Density, lent: whitening.Whitening, origins: Array, gradients: Array) -> Array:
+    """Return the move from each origin to where the log density has the gradient it had there.
+
+    This follows the posterior without needing a mode or a Hessian. It climbs the log density less
+    that linear part, in whitened coordinates, with Barzilai and Borwein's step lengths.
+    """
+
+    def climb(live: Any, z: Array) -> tuple[Array, Array, Array]:
+        part = type(lent)(*(field[live] for field in lent))
+        moves = part.offsets(z[:, None])[:, 0]
+        logp, gradient = density.derivatives(origins[live] + moves, live, order=1)
+        slopes = _whitened(part, (gradient - gradients[live])[:, None])[:, 0]
+        return moves, logp - np.vecdot(gradients[live], moves), slopes
+
+    live, z, lengths = np.arange(len(origins)), np.zeros_like(origins), np.ones(len(origins))
+    shift, heights, slopes = climb(live, z)
+    for _ in range(_SHIFTS):
+        live = live[np.vecdot(slopes[live], slopes[live]) > _CLOSE**2]
+        if not live.size:
+            break
+        steps = lengths[live, None] * slopes[live]
+        moves, reached, new = climb(live, z[live] + steps)
+        secant = np.vecdot(steps, steps) / np.vecdot(steps, slopes[live] - new)
+        better = (reached > heights[live]) & np.isfinite(reached + new.sum(axis=1))
+        secant = np.where(secant > 0, np.minimum(secant, 4 * lengths[live]), lengths[live])
+        lengths[live] = np.where(better, secant, lengths[live] / 4)
+        moved = live[better]
+        z[moved] += steps[better]
+        shift[moved], heights[moved], slopes[moved] = moves[better], reached[better], new[better]
+    return shift
+
+
+def _whitened(lent: whitening.Whitening, gradients: Array) -> Array:
+    """Map rows of gradients in x to gradients in z."""
+    if isinstance(lent, whitening.Dense):
+        return gradients @ lent.axes.mT
+    return lent.offsets(gradients * lent.scale[:, None]) / lent.scale[:, None]
