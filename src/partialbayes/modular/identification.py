@@ -1,6 +1,5 @@
 """Finding the directions along which a density never falls, and naming them."""
 
-import math
 from collections.abc import Collection
 
 import numpy as np
@@ -8,6 +7,7 @@ import pymc as pm
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density
+from partialbayes.modular.parts import owners
 
 MOST_UNKNOWNS = 500  # beyond this, Hessians cost more than sampling does
 _DISTANCES = np.array([3, 30, 300, 3e4, 3e6])
@@ -42,8 +42,8 @@ def level_direction(
     model: pm.Model, density: Density, point: Array, dataset: int, among: Collection[str]
 ) -> str | None:
     """Describe a line from ``point``, within these unknowns, on which the density stays level."""
-    owners = _owners(density)
-    chosen = np.isin(owners, list(among))
+    names = owners(density)
+    chosen = np.isin(names, list(among))
     height, _, hessian = density.derivatives(point, dataset, order=2)
     if not np.isfinite(height):
         return None
@@ -54,7 +54,7 @@ def level_direction(
         directions = np.concatenate([directions, rows[rows.any(axis=1)]])
     directions /= np.abs(directions).max(axis=1, keepdims=True)
 
-    transformed = [model.rvs_to_transforms[model.named_vars[name]] is not None for name in owners]
+    transformed = [model.rvs_to_transforms[model.named_vars[name]] is not None for name in names]
     reach = _BEFORE_OVERFLOW / np.abs(directions * transformed).max(axis=1)
     distances = np.minimum(_DISTANCES, reach[:, None])[:, None] * np.array([[1], [-1]])
     far = point + distances[..., None] * directions[:, None, None]
@@ -63,18 +63,18 @@ def level_direction(
     if not level.any():
         return None
     best = level.sum(axis=1).argmax()
-    names = _involved(owners, directions[best])
+    moving = _involved(density, directions[best])
     if level[best].all() and _level_at_start(density, directions[best], dataset):
-        return f"the data do not identify {names}, since the likelihood is level along a ridge"
+        return f"the data do not identify {moving}, since the likelihood is level along a ridge"
     return (
-        f"the maximum in {names} is at infinity, or on the edge of the allowed range, as with "
+        f"the maximum in {moving} is at infinity, or on the edge of the allowed range, as with "
         "separated classes, counts that are all zero or a variance of zero"
     )
 
 
 def least_determined(density: Density, point: Array, dataset: int) -> str:
     """Name the unknowns along the direction of least curvature."""
-    return _involved(_owners(density), _weakest(density.hessian(point, dataset))[0])
+    return _involved(density, _weakest(density.hessian(point, dataset))[0])
 
 
 def _level_at_start(density: Density, direction: Array, dataset: int) -> bool:
@@ -83,13 +83,9 @@ def _level_at_start(density: Density, direction: Array, dataset: int) -> bool:
     return not np.ptp(density.derivatives(line, dataset, order=1)[0]) > _LEVEL
 
 
-def _owners(density: Density) -> np.ndarray:
-    return np.repeat(density.names, [math.prod(shape) for shape in density.shapes])
-
-
-def _involved(owners: np.ndarray, direction: Array) -> str:
+def _involved(density: Density, direction: Array) -> str:
     moving = np.abs(direction) >= _INVOLVED * np.abs(direction).max()
-    return " and ".join(dict.fromkeys(owners[moving]))
+    return " and ".join(dict.fromkeys(owners(density)[moving]))
 
 
 @np.errstate(all="ignore")

@@ -11,11 +11,12 @@ import xarray as xr
 
 from partialbayes.core.inputs import Array, spawn_seed
 from partialbayes.core.progress import progress_bar
-from partialbayes.engine import Density, Fits, Settings, log_density
+from partialbayes.engine import Density, Fits, Settings
 from partialbayes.engine.fits import is_hidden, threads
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.sampling import attributes, fit_one, require_room
 from partialbayes.modular.identification import require_proper
+from partialbayes.modular.parts import part_of
 from partialbayes.modular.split import Split
 
 _PILOTS = 4
@@ -37,7 +38,7 @@ class Stages:
     def begin(cls, split: Split, settings: Settings) -> Self:
         """Sample the nuisance given the trusted data alone."""
         began = time.perf_counter()
-        density = log_density(split.model, unknowns=split.nuisance, terms=split.first)
+        density = part_of(split.model, unknowns=split.nuisance, terms=split.first)
         require_proper(split.model, density, "the trusted data")
         fits = fit_one(split.model, density, settings)
         draws = fits.draws
@@ -64,11 +65,9 @@ class Stages:
     def inner_density(self, terms: tuple[str, ...], *, jacobian: bool) -> Density:
         """Return these terms as a function of the targets, for any values of the nuisance."""
         example = {name: values[0] for name, values in self.outer.items()}
-        density = log_density(
-            self.split.model, given=example, varying=tuple(example), terms=terms, jacobian=jacobian
-        )
+        density = part_of(self.split.model, given=example, terms=terms, jacobian=jacobian)
         require_room(density, self.settings, 1)
-        return density
+        return self.at(density, [0])
 
     def at(self, density: Density, rows: Any) -> Density:
         """Return an inner density whose data sets are these outer draws."""
