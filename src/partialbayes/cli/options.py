@@ -30,10 +30,10 @@ def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="the same seed gives the same draws")
 
 
-def add_sampling(parser: ArgumentParser, draws: int) -> None:
+def add_sampling(parser: ArgumentParser, draws: int, chains: int = 4) -> None:
     """Add ``--draws``, ``--chains`` and ``--seed``."""
     parser.add_argument("--draws", type=int, default=draws, help=f"per chain (default: {draws})")
-    parser.add_argument("--chains", type=int, default=4, help="(default: 4)")
+    parser.add_argument("--chains", type=int, default=chains, help=f"(default: {chains})")
     add_seed(parser)
 
 

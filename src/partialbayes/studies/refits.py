@@ -1,0 +1,83 @@
+"""Fitting a user's model to simulated data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pytensor.graph.traversal import graph_inputs
+
+from partialbayes.engine import Density, Fits, Settings, fit, log_density
+from partialbayes.engine.labels import Labels
+from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED
+
+
+def data_feeds(model: Any, data: Mapping[str, Any]) -> dict[str, str]:
+    """Match simulated arrays to a model: its observed variables and ``pm.Data``, to their names."""
+    feeds = {variable.name: variable.name for variable in model.data_vars if variable.name in data}
+    for rv in model.observed_RVs:
+        value = model.rvs_to_values[rv]
+        sources = [leaf for leaf in graph_inputs([value]) if leaf in model.data_vars]
+        if rv.name in data:
+            shape = np.shape(data[rv.name])
+            whole = [leaf.name for leaf in sources if leaf.get_value(borrow=True).shape == shape]
+            # A likelihood that reads only part of its pm.Data is given the whole to read from.
+            is_part = len(whole) == 1 and tuple(value.shape.eval(mode="FAST_COMPILE")) != shape
+            feeds[whole[0] if is_part else rv.name] = rv.name
+        elif not any(leaf.name in feeds for leaf in sources):
+            raise ValueError(
+                f"the simulator gives no {rv.name}, which the model observes: "
+                f"it gives {', '.join(data) or 'nothing'}"
+            )
+    if not feeds:
+        raise ValueError("the model has no observed variable or pm.Data for simulated data to fill")
+    return feeds
+
+
+def fed_density(model: Any, feeds: Mapping[str, str], data: Mapping[str, Any]) -> Density:
+    """Return the model's density for data sets like ``data``, or refuse them."""
+    density = log_density(model, varying=tuple(feeds))
+    for slot, name in feeds.items():
+        given, expected = np.shape(data[name]), density.graph.data[slot].shape
+        if given != expected:
+            raise ValueError(
+                f"the simulator gives {name} with shape {given}, but the model's {slot} has "
+                f"shape {expected}"
+            )
+    density.checked_stack({slot: np.asarray(data[name])[None] for slot, name in feeds.items()})
+    return density
+
+
+def fit_outcomes(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
+    """Return the status of each of the engine's fits, and the reason where it is not OK."""
+    health = fits.health
+    status, reasons = (np.full(len(fits.started), text, object) for text in (OK, ""))
+    for row in np.flatnonzero(~health.converged | ~fits.started):
+        if fits.started[row]:
+            status[row] = UNCONVERGED
+            reasons[row] = (
+                f"{health.divergences[row]} divergences, R-hat {health.r_hat[row]:.3f}, "
+                f"ESS {min(health.ess_bulk[row], health.ess_tail[row]):.0f}"
+            )
+        else:
+            status[row], reasons[row] = FAILED, "the model finds these data impossible"
+    return status, reasons
+
+
+def refit(
+    density: Density,
+    stack: Mapping[str, Any],
+    seed: int,
+    settings: Settings,
+    labels: Labels,
+    data: Mapping[str, Any],
+    **groups: xr.Dataset,
+) -> xr.DataTree:
+    """Fit a stack of one data set just as it was fitted in its chunk, and label the draws."""
+    fits = fit(density.with_stack(stack), [seed], settings)
+    status, reasons = fit_outcomes(fits)
+    constants = {name: v for name, v in labels.constants.items() if name not in stack}
+    draws, stats = ({name: v[0] for name, v in group.items()} for group in (fits.draws, fits.stats))
+    attrs = {"seed": str(seed), "status": status[0], "problems": reasons[0]}
+    return replace(labels, observed=data, constants=constants).trace(draws, stats, attrs, **groups)
