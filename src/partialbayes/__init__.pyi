@@ -30,6 +30,7 @@ from .families import NormalMean as NormalMean
 from .families import NormalVariance as NormalVariance
 from .modular import cut as cut
 from .modular import partial as partial
+from .modular import side_by_side as side_by_side
 from .studies import calibrate as calibrate
 from .studies import study as study
 

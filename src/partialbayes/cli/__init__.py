@@ -8,9 +8,10 @@ import argparse
 import contextlib
 import importlib
 import json
+import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from partialbayes import __version__
 
@@ -28,6 +29,10 @@ _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._negative_number_matcher = re.compile(r"-\.?\d|-inf")  # argparse misses -1e-3
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
 

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from partialbayes.core.inputs import Array
 from partialbayes.engine import splitmix, whitening
 from partialbayes.engine.density import Density, padded
+from partialbayes.engine.scouts import scouted_modes
 
 STATS = {
     "lp": float,
@@ -32,11 +33,12 @@ _BOLD, _CAREFUL = 0.1, 0.3  # dual averaging's gamma
 
 @dataclass(frozen=True)
 class Workers:
-    """Threads to spread calls over, and whom to tell of each call's iterations."""
+    """Threads to spread calls over, and whom to tell of iterations to come and done."""
 
     count: int = 1
     map: Callable[..., Iterable[Any]] = map
     report: Callable[[int], Any] = lambda iterations: None
+    expect: Callable[[int], Any] = lambda iterations: None
 
 
 class Steps(NamedTuple):
@@ -51,10 +53,13 @@ class Chains:
     """One chain for each seed. A chain's draws depend on its seed and its data, not its batch.
 
     Each climbs from its own jittered start to a mode, and is whitened by the Hessian there. Chains
-    may thus reach different modes, which R-hat then shows.
+    may thus reach different modes, which R-hat then shows. ``scouts`` are further starts to climb
+    from, of shape (dataset, scout, size).
     """
 
-    def __init__(self, density: Density, seeds: Any, dataset: Any, workers: Workers) -> None:
+    def __init__(
+        self, density: Density, seeds: Any, dataset: Any, workers: Workers, scouts: Any = None
+    ) -> None:
         self.density, self.dataset, self.workers = density, dataset, workers
         self.seeds, jitter_seeds, scatter_seeds = splitmix.spawn(seeds, 3).T
         starts, gradients, self.started = self._starts(jitter_seeds)
@@ -62,7 +67,7 @@ class Chains:
         self.map = whitening.diagonal(starts, scale)
         self.z, self.at_mode = np.zeros_like(starts), np.zeros(len(seeds), bool)
         if isinstance(self.map, whitening.Dense):
-            self._move_to_modes(scatter_seeds)
+            self._move_to_modes(scatter_seeds, scouts)
         self.iteration = np.zeros(len(seeds), np.int64)
         self.log_step = np.log(np.where(self.at_mode, 1.3, 0.5) * density.size**-0.25)
 
@@ -98,17 +103,20 @@ class Chains:
         started[rows] = False
         return starts, gradients, started
 
-    def _move_to_modes(self, seeds: Any) -> None:
+    def _move_to_modes(self, seeds: Any, scouts: Any) -> None:
         try:
-            modes = self.density.mode(self.map.centre, self.dataset, tolerance=1e-3)
+            if scouts is None:
+                modes = self.density.mode(self.map.centre, self.dataset, tolerance=1e-3)
+            else:
+                modes = scouted_modes(self.density, self.map.centre, self.dataset, scouts, 1e-3)
         except ValueError:  # JAX lacks a second derivative
             return
         self.at_mode = found = modes.found
         self._set_map(found, whitening.Dense(modes.point[found], modes.factor[found].mT))
         z = ndtri(splitmix.uniforms(seeds, self.density.size))
         x = whitening.positions(self.map, z[:, None])[:, 0]
-        drop = modes.logp - self.density.derivatives(x, self.dataset, order=1)[0]
-        typical = found & (drop < np.vecdot(z, z) + 2)  # not on a wall that the Hessian hides
+        logp = self.density.derivatives(x, self.dataset, order=1)[0]
+        typical = found & (logp > modes.logp - np.vecdot(z, z) - 2)  # not up a hidden wall
         self.z[typical] = z[typical]
 
     def _set_map(self, rows: Any, new: whitening.Whitening) -> None:
@@ -167,7 +175,9 @@ class Chains:
             np.empty((*shape, self.density.size)) if caution else None,
             {name: np.empty(shape, kind) for name, kind in STATS.items()},
         )
-        each = min(most_chains, max(1, most_rows // steps), -(-len(rows) // self.workers.count))
+        if caution:
+            self.workers.expect(len(rows) * steps)
+        each = max(1, min(most_chains, most_rows // steps, -(-len(rows) // self.workers.count)))
         parts = [slice(first, first + each) for first in range(0, len(rows), each)]
         run = functools.partial(
             self._run, rows, found, np.array([target_accept, caution]), most_chains, most_rows

@@ -38,7 +38,13 @@ class Fits(NamedTuple):
     target_accept: Array
 
 
-def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | None = None) -> Fits:
+def fit(
+    density: Density,
+    seeds: Any,
+    settings: Settings,
+    workers: Workers | None = None,
+    scouts: Any = None,
+) -> Fits:
     """Fit each data set of ``density``'s stack, from its own seed (below 2**64).
 
     Unless ``target_accept`` is set, a fit that diverges or mixes badly is warmed up further and
@@ -47,7 +53,9 @@ def fit(density: Density, seeds: Any, settings: Settings, workers: Workers | Non
     workers, count = workers or Workers(), density.datasets
     compile_ahead(density, workers)
     chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
-    chains = Chains(density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers)
+    chains = Chains(
+        density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers, scouts
+    )
     started = chains.started.reshape(count, -1).all(axis=1)
     targets = _TARGETS if settings.target_accept is None else (settings.target_accept,)
     fits = _attempt(chains, np.arange(count), started, settings, targets[0], first=True)
@@ -82,6 +90,7 @@ def _attempt(
 ) -> Fits:
     density, shape = chains.density, (len(datasets), settings.chains, settings.draws)
     rows = (datasets[started, None] * settings.chains + np.arange(settings.chains)).reshape(-1)
+    chains.workers.expect(len(rows) * settings.draws)
     unsettled = rows
     if first and settings.tune is None:
         unsettled = chains.probe(rows, min(max(settings.draws // 25, 30), 200), target)
@@ -89,7 +98,7 @@ def _attempt(
     positions, stats = chains.draw(rows, settings.draws)
 
     def by_dataset(array: Any) -> Any:
-        array = array.reshape(-1, *shape[1:], *array.shape[2:])
+        array = array.reshape(started.sum(), *shape[1:], *array.shape[2:])
         if started.all():
             return array
         whole = np.full((*shape, *array.shape[3:]), np.nan if array.dtype.kind == "f" else 0)
@@ -120,15 +129,19 @@ def _overwrite(old: Any, rows: Any, new: Any) -> None:
 
 
 @contextmanager
-def threads(cores: int, report: Callable[[int], Any] | None = None) -> Iterator[Workers]:
+def threads(cores: int, bar: Any = None) -> Iterator[Workers]:
     """Yield workers whose ``map`` keeps order, runs little ahead, and stops soon on Ctrl-C."""
     stopping = threading.Event()
 
     def checkpoint(iterations: int) -> None:
         if stopping.is_set():
             raise CancelledError
-        if report:
-            report(iterations)
+        if bar is not None:
+            bar.update(iterations)
+
+    def expect(iterations: int) -> None:
+        if bar is not None:
+            bar.total += iterations
 
     def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         if cores == 1 or (isinstance(items, list) and len(items) == 1):
@@ -144,7 +157,7 @@ def threads(cores: int, report: Callable[[int], Any] | None = None) -> Iterator[
 
     pool = ThreadPoolExecutor(cores)
     try:
-        yield Workers(cores, in_order, checkpoint)
+        yield Workers(cores, in_order, checkpoint, expect)
     finally:
         stopping.set()
         pool.shutdown(cancel_futures=True)

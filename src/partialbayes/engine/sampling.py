@@ -29,6 +29,7 @@ from partialbayes.engine.graph import require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.peers import sample_by_pymc
+from partialbayes.engine.scouts import scattered
 from partialbayes.engine.settings import Settings
 
 _PACKAGE = str(Path(__file__).parent.parent)
@@ -170,25 +171,29 @@ def _sample(
         stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
         health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
     else:
-        fits = fit_one(model, density, settings, other_data=bool(data))
+        scouts = None if data else scattered(density, spawn_seed(settings.seed, 0))
+        fits = fit_one(model, density, settings, other_data=bool(data), scouts=scouts)
         posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
         health, extra = fits.health, {"target_accept": fits.target_accept[0]}
     problems = "; ".join(health.problems(settings.chains, settings.draws))
     return labels.trace(posterior, stats, attributes(settings, health, began, problems) | extra)
 
 
-def fit_one(model: Any, density: Density, settings: Settings, *, other_data: bool = False) -> Fits:
+def fit_one(
+    model: Any,
+    density: Density,
+    settings: Settings,
+    *,
+    other_data: bool = False,
+    scouts: Any = None,
+) -> Fits:
     """Fit one data set, with a progress bar, or say why no chain can start."""
     require_room(density, settings, 1)
-    total = settings.chains * settings.draws
-    with progress_bar(total, "Sampling", unit="steps", show=settings.progress) as bar:
-
-        def report(iterations: int) -> None:
-            bar.total = max(bar.total, bar.n + iterations)  # warm-up has no fixed length
-            bar.update(iterations)
-
-        with threads(settings.cores, report) as workers:
-            fits = fit(density, [spawn_seed(settings.seed)], settings, workers)
+    with (
+        progress_bar(0, "Sampling", unit="steps", show=settings.progress) as bar,
+        threads(settings.cores, bar) as workers,
+    ):
+        fits = fit(density, [spawn_seed(settings.seed)], settings, workers, scouts)
     if not fits.started[0]:
         raise ValueError(_why_not_started(model, other_data))
     return fits

@@ -8,6 +8,7 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -35,9 +36,11 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
         with mpl.rc_context(_SETTINGS):
             figure = draw(*args, **kwargs)
-            for axes in figure.axes:  # ticks are made lazily: make them under these settings
-                axes.get_xticklabels()
-                axes.get_yticklabels()
+            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+                if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+                    axis.set_major_formatter("{x:g}")
+                    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+                axis.get_ticklabels()  # ticks are made lazily: make them under these settings
         if "inline" in mpl.get_backend():
             plt.close(figure)
         return figure

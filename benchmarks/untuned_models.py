@@ -1,0 +1,49 @@
+"""Ordinary models on simulated data, written as a user would."""
+
+import numpy as np
+import pymc as pm
+from scipy.special import expit
+
+
+def logistic(rng, rows=1000):
+    x = rng.normal(size=(rows, 20)) + 0.5 * rng.normal(size=(rows, 1))
+    y = rng.random(rows) < expit(x @ rng.normal(0, 0.3, 20))
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("b", 0, 2, shape=20), observed=y)
+    return model
+
+
+def hierarchy(rng, groups=100):
+    group = rng.integers(groups, size=10 * groups)
+    y = rng.normal(rng.normal(1, 0.5, groups)[group])
+    with pm.Model() as model:
+        mu, tau, sd = pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 2), pm.HalfNormal("sd", 2)
+        theta = mu + tau * pm.Normal("z", shape=groups)
+        pm.Normal("y", theta[group], sd, observed=y)
+    return model
+
+
+def years(rng):
+    year = np.arange(1975.0, 2025)
+    y = rng.normal(0.3 * (year - 2000))
+    with pm.Model() as model:
+        line = pm.Normal("a", 0, 1000) + pm.Normal("b", 0, 10) * year
+        pm.Normal("y", line, pm.HalfNormal("sd", 5), observed=y)
+    return model
+
+
+def dirichlet(rng, categories=1000):
+    counts = rng.multinomial(20 * categories, rng.dirichlet(np.full(categories, 2)))
+    with pm.Model() as model:
+        pm.Multinomial("y", counts.sum(), pm.Dirichlet("p", np.ones(categories)), observed=counts)
+    return model
+
+
+MODELS = {
+    "logistic regression, 20 coefficients, 1,000 rows": logistic,
+    "logistic regression, 10,000 rows": lambda rng: logistic(rng, 10_000),
+    "non-centred hierarchy, 100 groups": hierarchy,
+    "non-centred hierarchy, 1,000 groups": lambda rng: hierarchy(rng, 1000),
+    "regression on uncentred years": years,
+    "Dirichlet, 1,000 categories": dirichlet,
+}
