@@ -209,11 +209,19 @@ def require_room(density: Density, settings: Settings, datasets: int) -> None:
 
 def _why_not_started(model: Any, other_data: bool) -> str:
     message = "the log density or its gradient is not finite at or near the initial point"
-    try:
-        terms = {} if other_data else model.point_logps()
-    except Exception as error:
-        return f"the model cannot be evaluated: {str(error).splitlines()[0]}"
-    bad = ", ".join(name for name, value in terms.items() if not np.isfinite(value))
+    bad = ""
+    if not other_data:
+        try:  # in Python, which alone checks indexes
+            logps = model.compile_fn(
+                model.logp(sum=False),
+                inputs=model.value_vars,
+                mode="FAST_COMPILE",
+                on_unused_input="ignore",
+            )(model.initial_point())
+        except Exception as error:
+            return f"the model cannot be evaluated: {str(error).splitlines()[0]}"
+        terms = zip([*model.basic_RVs, *model.potentials], logps, strict=True)
+        bad = ", ".join(term.name for term, logp in terms if not np.isfinite(logp).all())
     return f"{message}: check the data and parameters{f' of {bad}' * bool(bad)}, or set initval"
 
 
