@@ -2,7 +2,7 @@
 
 python benchmarks/error_rates.py [--runs 2000] [ar] [nuts]
 
-Every run has its own seed. Faults are planted in the first fifth of the runs.
+Every run has its own seed. Faults are planted in the first fifth of the runs, up to 200.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def rate_for_scale(draws, _):
 
 def measure(name, sample, exact, runs, faults=None):
     """Print the verdicts on right draws, and then the share of each fault that failed."""
-    right, caught, planted = Counter(), Counter(), runs // 5 if faults else 0
+    right, caught, planted = Counter(), Counter(), min(runs // 5, 200) if faults else 0
     for seed in range(runs):
         draws = sample(seed)
         right[verdict := pb.compare(draws, exact).verdict] += 1

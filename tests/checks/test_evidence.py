@@ -93,3 +93,11 @@ def test_a_potential_counts_once_vouched_for():
     exact = NORMAL.posterior(Y)
     found = pb.log_evidence(model, exact.sample(seed=1), seed=1, assume_normalised=True)
     assert abs(found.estimate - exact.log_evidence) < 4 * found.mcse
+
+
+def test_chains_in_different_modes_are_noticed():
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.5, 0.5], np.array([-4.0, 4.0]), 1.0)
+    x = np.random.default_rng(1).normal([[-4], [4], [-4], [4]], 1, (4, 2000))
+    with pytest.warns(SamplingWarning, match="not mixed"):
+        pb.log_evidence(model, {"x": x}, seed=1)

@@ -14,10 +14,11 @@ from partialbayes.checks.comparison import FALSE_ALARM, Comparison, as_false_ala
 from partialbayes.checks.found import Normal, NormalPosterior, QuadraturePosterior, Scale
 from partialbayes.checks.model_draws import constrained, model_draws
 from partialbayes.checks.quadrature import MAX_UNKNOWNS, NoExactAnswer, quadrature
+from partialbayes.checks.scores import labels_of
 from partialbayes.checks.search import Survey
 from partialbayes.core.inputs import Array, as_seed, spawn_seed
 from partialbayes.core.results import Result, Verdict
-from partialbayes.core.traces import DEFAULT_DRAWS, SAMPLE_DIMS, element_labels
+from partialbayes.core.traces import DEFAULT_DRAWS, SAMPLE_DIMS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,9 +77,6 @@ class Check(Result):
         if not self.comparison:
             raise ValueError(f"there is nothing to plot: {self.reasons[0]}")
         return self.comparison.plot()
-
-    def __repr__(self) -> str:
-        return super().__repr__() if self.comparison else self.headline()
 
 
 def check(
@@ -166,10 +164,8 @@ def _thinned(points: Array) -> Array:
 
 
 def _normal(survey: Survey, scales: list[Scale], trace: xr.DataTree) -> tuple[Any, str]:
-    labels = []
-    for scale in scales:
-        draws = trace["posterior"][scale.name]
-        labels += element_labels(scale.name, [draws[dim].values for dim in draws.dims[2:]])
+    posterior = trace["posterior"].to_dataset()
+    labels = [label for scale in scales for label in labels_of(posterior[scale.name])]
     exact = NormalPosterior(Normal(survey.summit.point, survey.summit.factor), scales, labels)
     return exact, "The exact posterior is normal: the log density was quadratic wherever probed."
 

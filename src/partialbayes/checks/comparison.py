@@ -273,7 +273,7 @@ def _restore_units(table: dict[str, Any], variables: list[Variable]) -> None:
         spreads, start = centres + 1, centres[-1] + len(MARGINAL)
         median, width = variable.landmarks
         score = np.clip(np.nan_to_num(table["estimate"][centres]), -_FAR_SCORE, _FAR_SCORE)
-        low, centre, high = variable.evaluate("ppf", ndtr(score + [[-_STEP], [0], [_STEP]]))
+        low, centre, high = variable.evaluate("ppf", ndtr(np.add.outer([-_STEP, 0, _STEP], score)))
         slope = (high - low) / (2 * _STEP)
         if variable.discrete:  # its quantiles move in jumps
             slope, centre = width, median + width * score

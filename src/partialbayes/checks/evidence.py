@@ -103,9 +103,11 @@ def log_evidence(
     at_proposals = np.where(np.isfinite(at_proposals), at_proposals, -np.inf).ravel()
     estimate, mcse = bridge(at_draws, at_proposals)
 
-    found = convergence(at_draws)
+    # Chains in different modes can have the same log ratios, so each coordinate is looked at too.
+    found, slowest = convergence(at_draws), ess_mean(np.moveaxis(points, -1, 0)).min()
+    ess = 2 * np.minimum(found.ess_bulk, slowest)  # of both halves
     problems = words.divergences(trace)[0]
-    problems += words.poor_mixing(["log density"], found.ess_bulk[None] * 2, found.r_hat[None])
+    problems += words.poor_mixing(["trace"], ess[None], found.r_hat[None])
     if _mismatch(at_draws - estimate, at_proposals - estimate) > _MAX_MISMATCH:
         problems.append("the draws do not follow this model's posterior: judge them with pb.check")
     for problem in problems:

@@ -86,7 +86,7 @@ def integrate(
     edges, owners = edges[order], owners[order]
     inside = owners[1:] == owners[:-1]
     new = owners[1:][inside], edges[:-1][inside], edges[1:][inside]
-    ends, anchors = (_extremes(*p, lines) for p in ((owners, edges), (peaks.line, peaks.centre)))
+    ends, anchors = _extremes(owners, edges, lines), _extremes(peaks.line, peaks.centre, lines)
     end_logs, endless = np.full((2, lines), -np.inf), np.zeros(lines, bool)
 
     panels, rule = _evaluate(integrand, *new)
@@ -186,8 +186,8 @@ def _climb(integrand: Integrand, peaks: Peaks, lines: int) -> Peaks:
     centre[active] = summit[active]
 
     order = np.lexsort((centre, peaks.line))
-    line, centre, scale, height = (values[order] for values in (peaks.line, centre, scale, height))
-    mass = height + np.log(scale)
+    line, centre, scale = peaks.line[order], centre[order], scale[order]
+    mass = height[order] + np.log(scale)
     kept = mass >= _extremes(line, mass, lines)[1, line] - _NEGLIGIBLE
     line, centre, scale = line[kept], centre[kept], scale[kept]
     alike = (np.diff(centre) < np.minimum(scale[1:], scale[:-1])) & (np.diff(line) == 0)

@@ -19,7 +19,7 @@ _BATCH = 256  # draws of each chain
 
 def model_draws(source: Any, model: Any, density: Density) -> tuple[xr.DataTree, Array]:
     """Return the trace, its elements in the model's order, and its points (chain, draw, size)."""
-    trace = load_trace(source)
+    trace = load_trace(source).copy()
     posterior = trace["posterior"].to_dataset()
     for dim, labels in model.coords.items():
         if labels is not None and dim in posterior.indexes:
@@ -42,13 +42,13 @@ def model_draws(source: Any, model: Any, density: Density) -> tuple[xr.DataTree,
             )
         values[name] = np.asarray(draws.values, np.float64)
     for name in absent:
-        found = _recover(name, values, density) if len(absent) == 1 else None
-        if found is None:
+        recovered = _recover(name, values, density) if len(absent) == 1 else None
+        if recovered is None:
             raise ValueError(
                 f"trace has no draws of the model's {', '.join(absent)} "
                 f"(it has {', '.join(map(str, posterior.data_vars))})"
             )
-        source, values[name] = found
+        source, values[name] = recovered
         posterior[name] = posterior[source].dims, values[name]
     trace["posterior"] = posterior
     return trace, density.unconstrain(values)

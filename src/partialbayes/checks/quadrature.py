@@ -120,7 +120,8 @@ class _Nest:
 
         inner = _INNER_OF_TWO if len(order) == 2 else _INNER
         accuracy = inner if fixed.shape[1] else _OUTER
-        scan = np.linspace(*self.box[:, order[fixed.shape[1]]], _SCAN_POINTS[len(order)])
+        low, high = self.box[:, order[fixed.shape[1]]]
+        scan = np.linspace(low, high, _SCAN_POINTS[len(order)])
         return integrate(integrand, len(fixed), self._peaks(order, fixed), scan, accuracy)
 
     def _evaluate(self, points: Array) -> Array:

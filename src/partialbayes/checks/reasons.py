@@ -93,7 +93,7 @@ def divergences(trace: xr.DataTree) -> tuple[list[str], list[str]]:
     """Return a reason to withhold a pass if divergences are common, or a remark if rare."""
     if "sample_stats" not in trace.children or "diverging" not in trace["sample_stats"].data_vars:
         return [], []
-    diverging = trace["sample_stats"]["diverging"].values
+    diverging = np.asarray(trace["sample_stats"]["diverging"])
     count = np.count_nonzero(diverging)
     found = f"{count:,} of {diverging.size:,} transitions diverged"
     if count > _MAX_DIVERGENT * diverging.size:

@@ -133,8 +133,14 @@ def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
             f"trace's {name} has shape {shape} in each draw, but exact[{name!r}] has {expected}: "
             "arrays of draws must be (chain, draw, ...)"
         )
-    labels = element_labels(name, [draws[dim].values for dim in draws.dims[2:]])
-    return Variable(name, labels, np.asarray(draws.values, dtype=np.float64), distribution)
+    return Variable(
+        name, labels_of(draws), np.asarray(draws.values, dtype=np.float64), distribution
+    )
+
+
+def labels_of(draws: xr.DataArray) -> list[str]:
+    """Name the scalar elements of (chain, draw, ...) draws."""
+    return element_labels(str(draws.name), [list(draws[dim].values) for dim in draws.dims[2:]])
 
 
 def joint_scores(posterior: xr.Dataset, exact: Any, variables: list[Variable]) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from partialbayes.checks.quadrature import Hill, NoExactAnswer
-from partialbayes.core.inputs import Array
+from partialbayes.core.inputs import Array, require_memory
 
 if TYPE_CHECKING:
     from partialbayes.engine import Density, Modes
@@ -37,6 +37,8 @@ class Survey:
     @classmethod
     def of(cls, model: Any, density: Density, seed: int) -> Self:
         rng, size, start = np.random.default_rng(seed), density.size, density.start()
+        what = f"probing a density of {size:,} unknowns"
+        require_memory(what, 64.0 * _FEW_RADII * size**2, "use pb.calibrate")
         summit = density.mode(start)
         centre, factor = (summit.point, summit.factor) if summit.found else (start, np.eye(size))
         slanted = rng.normal(size=(_DIRECTIONS if size > 1 else 0, size))

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import k0e, k1e, ndtri, stdtrit
@@ -61,7 +61,7 @@ def marginal_averages(scores: Array, *, shares: bool = True) -> Averages:
 
 
 def _marginal(scores: Array, shares: bool) -> Averages:
-    terms = [scores, (scores - scores.mean(axis=(1, 2), keepdims=True)) ** 2]
+    terms: list[Any] = [scores, (scores - scores.mean(axis=(1, 2), keepdims=True)) ** 2]
     if shares:
         terms += [scores < -_TAIL, scores < 0, np.abs(scores) < _QUARTILE, scores > _TAIL]
     stacked = np.stack(terms, axis=1, dtype=np.float64).reshape(-1, *scores.shape[1:])
@@ -153,7 +153,7 @@ def _average(terms: Array, expected: Array | float, variance: Array | float) -> 
     return Averages(mean - expected, sd, ess, degrees, r_hat, np.zeros(count))
 
 
-def limits(degrees: Array, main: Array, false_alarm: float) -> Array:
+def limits(degrees: Array, main: Any, false_alarm: float) -> Array:
     """Return the |z| past which each statistic fails.
 
     Bonferroni's bound holds however the statistics depend on each other. The ``main`` ones,

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
         "--trace", type=Path, metavar="FILE", help="judge the draws in this netCDF file instead"
     )
     options.add_sampling(parser, DEFAULT_DRAWS)
-    parser.add_argument("--sampler", default="blackjax", help="or pymc, nutpie or numpyro")
+    options.add_sampler(parser)
     options.add_output(parser, " and ".join(_FILES))
 
 

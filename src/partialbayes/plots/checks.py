@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _COLUMNS, _BINS, _STEPS, _WALKS = 3, 50, 50, 4000
 _PANEL = (3.1, 2.3)  # inches
+_VIEW_SHARES = np.array([0.001, 0.1, 0.9, 0.999])
 _VIEW = 1.5  # how far past the central 80% interval, in its widths, a heavy tail is shown
 
 
@@ -61,7 +62,7 @@ def evidence_plot(evidence: Evidence) -> Figure:
     """Draw the log importance ratios of both samples, which must overlap."""
     figure, axes = plt.subplots(figsize=(6, 3.2))
     samples = [ratios[np.isfinite(ratios)] for ratios in evidence.log_ratios]
-    low, high = np.quantile(np.concatenate(samples), [0.005, 0.995])
+    low, high = _view(np.quantile(np.concatenate(samples), _VIEW_SHARES))
     edges = np.linspace(low - 1e-6, high + 1e-6, _BINS + 1)
     looks = zip(samples, ("posterior", "proposal"), (BLUE, ORANGE), ("-", "--"), strict=True)
     for ratios, name, colour, line in looks:
@@ -82,7 +83,8 @@ def _grid(
     rows = -(-len(elements) // columns) * len(painters)
     size = (max(_PANEL[0] * columns, 4.6), _PANEL[1] * rows + 0.5)
     figure = plt.figure(figsize=size)
-    grid, entries = figure.add_gridspec(rows, columns), {}
+    grid = figure.add_gridspec(rows, columns)
+    entries: dict[str, Any] = {}
     for index, element in enumerate(elements):
         row, column = divmod(index, columns)
         for offset, paint in enumerate(painters):
@@ -122,10 +124,9 @@ def _worst(comparison: Comparison, most: int) -> list[_Element]:
 def _density(axes: Axes, element: _Element) -> None:
     variable, place = element.variable, element.place
     draws = variable.draws[place].ravel()
-    shares = np.array([0.001, 0.1, 0.9, 0.999])
-    ranges = [_view(variable.evaluate("ppf", shares[:, None])[:, place])]
+    ranges = [_view(variable.evaluate("ppf", _VIEW_SHARES[:, None])[:, place])]
     if np.isfinite(draws).any():
-        ranges.append(_view(np.quantile(draws[np.isfinite(draws)], shares)))
+        ranges.append(_view(np.quantile(draws[np.isfinite(draws)], _VIEW_SHARES)))
     low, high = np.min(ranges), np.max(ranges)
     if variable.discrete:
         edges = np.arange(np.floor(low) - 0.5, high + 1, np.ceil((high - low + 1) / _BINS))
