@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from partialbayes.core.inputs import as_integer
+from partialbayes.core.inputs import Array, as_integer
 from partialbayes.engine import Settings
 from partialbayes.modular.identification import require_proper
 from partialbayes.modular.inner import draw_inner
@@ -57,14 +57,16 @@ def cut(
         progress=progress,
     )
     least = 0 if inner_steps is None else as_integer("inner_steps", inner_steps, at_most=10**5)
-    return cut_from(Stages.begin(Split.of(model, nuisance, trusted, potentials), settings), least)
+    return cut_from(Stages.begin(Split.of(model, nuisance, trusted, potentials), settings), least)[
+        0
+    ]
 
 
-def cut_from(stages: Stages, least_steps: int = 0) -> xr.DataTree:
-    """Complete a cut, given stage one."""
+def cut_from(stages: Stages, least_steps: int = 0) -> tuple[xr.DataTree, Array]:
+    """Complete a cut, given stage one. Also return the targets' unconstrained draws."""
     density = stages.inner_density(stages.split.second, jacobian=True)
     require_proper(stages.split.model, density, "the untrusted data")
     positions, stats, problems = draw_inner(stages, density, least_steps)
     failures = int((~stats["inner_converged"]).sum())
     draws = stages.constrained(density, positions)
-    return stages.trace(draws, stats, problems, inner_failures=failures)
+    return stages.trace(draws, stats, problems, inner_failures=failures), positions

@@ -16,6 +16,7 @@ from partialbayes.core.results import Result
 from partialbayes.engine import Settings
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.sampling import attributes, fit_one
+from partialbayes.engine.scouts import scattered
 from partialbayes.modular.cuts import cut_from
 from partialbayes.modular.partials import partial_from
 from partialbayes.modular.parts import owners, part_of
@@ -64,6 +65,9 @@ class SideBySide(Result):
 
     def shown_table(self) -> pd.DataFrame:
         return self.table.loc[labels(self.traces["cut"].posterior.to_dataset()[list(self.targets)])]
+
+    def further_tables(self) -> dict[str, pd.DataFrame]:
+        return {"The nuisance, from the trusted data alone and in the full posterior": self.pull}
 
     def notes(self) -> list[str]:
         joint = f"Jointly, the nuisance moves by {self.distance:.2f} sds per dimension. "
@@ -119,14 +123,14 @@ def side_by_side(
     level = as_number("level", level, above=0, below=1)
     split = Split.of(model, nuisance, trusted, potentials)
     stages = Stages.begin(split, settings)
-    cut = cut_from(stages)
+    cut, inner = cut_from(stages)
     traces, tables, remarks = {}, {}, []
     try:
         found = partial_from(stages, level)
         traces["partial"], tables["partial"] = found.trace, found.table
     except ValueError as error:
         remarks.append(f"There is no partial answer: {error}.")
-    full, positions = _full(stages)
+    full, positions = _full(stages, inner)
     for method, trace in {"cut": cut, "full": full}.items():
         posterior = trace.posterior.to_dataset()
         traces[method] = trace
@@ -141,20 +145,27 @@ def side_by_side(
         for names in (split.targets, split.nuisance)
     )
     alone, joint = (tables[m].loc[labels(posterior[list(others)])] for m in ("cut", "full"))
-    distance = _distance(stages.fits.positions.reshape(stages.count, -1), positions)
+    distance = _distance(stages.positions, positions)
     return SideBySide(table, _pull(alone, joint), distance, traces, targets, level, remarks)
 
 
-def _full(stages: Stages) -> tuple[xr.DataTree, Array]:
-    """Sample the whole model; return its trace, and the nuisance's unconstrained draws."""
+def _full(stages: Stages, inner: Array) -> tuple[xr.DataTree, Array]:
+    """Sample the whole model; return its trace, and the nuisance's unconstrained draws.
+
+    Parts that conflict often give it several modes, so the cut's draws join the search for them.
+    """
     model, settings, began = stages.split.model, stages.settings, time.perf_counter()
     density = part_of(model)
-    fits = fit_one(model, density, replace(settings, seed=stages.seed(4)))
+    scouts = np.tile(scattered(density, stages.seed(6)), (1, 2, 1))
+    chosen = np.isin(owners(density), stages.split.nuisance)
+    rows = np.linspace(0, stages.count - 1, scouts.shape[1] // 2).astype(int)
+    scouts[0, : len(rows)][:, chosen] = stages.positions[rows]
+    scouts[0, : len(rows)][:, ~chosen] = inner[rows]
+    fits = fit_one(model, density, replace(settings, seed=stages.seed(4)), scouts=scouts)
     problems = fits.health.problems(settings.chains, settings.draws)
     problems = "; ".join(f"in the full posterior, {problem}" for problem in problems)
     draws, stats = ({n: v[0] for n, v in group.items()} for group in (fits.draws, fits.stats))
     trace = Labels.of(model).trace(draws, stats, attributes(settings, fits.health, began, problems))
-    chosen = np.isin(owners(density), stages.split.nuisance)
     return trace, fits.positions.reshape(stages.count, -1)[:, chosen]
 
 

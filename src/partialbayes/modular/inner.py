@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density, splitmix
 from partialbayes.engine.chains import FULL_WARM_UP, Chains, Workers
-from partialbayes.modular.pilots import PROBE, Pilots
+from partialbayes.modular.pilots import CHAINS, PROBE, Pilots
 from partialbayes.modular.stages import Stages
 
 _FEW = 0.01  # the share of chains that may be run again without the others
@@ -100,7 +100,8 @@ def _run(
     if effort.shrink:
         chains = pilots.lend(density, rows, seeds[rows], effort.shrink)
     else:
-        chains = Chains(density, seeds[rows], np.arange(len(rows)), Workers())
+        scouts = pilots.centres[pilots.nearest[rows] * CHAINS, None]
+        chains = Chains(density, seeds[rows], np.arange(len(rows)), Workers(), scouts)
         target = max(effort.target_accept, pilots.target_accept)
         unsettled = np.flatnonzero(chains.started)
         if effort is not _EFFORTS[-1]:

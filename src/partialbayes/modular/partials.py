@@ -15,7 +15,7 @@ from partialbayes.engine import Settings
 from partialbayes.modular.maxima import maximise
 from partialbayes.modular.split import Names, Roles, Split
 from partialbayes.modular.stages import Stages
-from partialbayes.modular.summaries import columns, shown_names, summarise
+from partialbayes.modular.summaries import shown_names, summarise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +52,7 @@ class Partial(Result):
         problems = self.trace.posterior.attrs["problems"]
         return [
             f"lower and upper bound a {100 * self.level:g}% interval. se combines nuisance_sd, the "
-            "spread that the nuisance causes, with conditional_se, which would remain were it known.",
+            "spread that the nuisance causes, with conditional_se, left if it were known.",
             *[f"These draws should not be trusted: {problems}."] * bool(problems),
         ]
 
@@ -117,9 +117,10 @@ def partial_from(stages: Stages, level: float) -> Partial:
     trace["maxima"] = maxima
 
     names = shown_names(stages.split, posterior)
-    table = summarise(maxima[names], level, quantiles_of=posterior[names])
-    within = [variances.get(name, np.zeros(posterior[name].shape[2:])) for name in names]
+    table, bounds = summarise(maxima[names], level), ["lower", "upper"]
+    table[bounds] = summarise(posterior[names], level)[bounds]
+    within = [variances.get(name, np.zeros(posterior[name].shape[2:])).ravel() for name in names]
     table["nuisance_sd"] = table["se"]
-    table["conditional_se"] = np.sqrt(columns(within, leading=0))
+    table["conditional_se"] = np.sqrt(np.concatenate(within))
     table["se"] = np.hypot(table["nuisance_sd"], table["conditional_se"])
     return Partial(table, trace, stages.split.targets, level)

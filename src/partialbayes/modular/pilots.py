@@ -1,4 +1,4 @@
-"""Long, fully diagnosed fits at a few outer draws, which tune the short chains at all the others."""
+"""Long, fully diagnosed fits at a few outer draws, which tune the short chains at the others."""
 
 import math
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from partialbayes.engine import Density, splitmix, whitening
 from partialbayes.engine.chains import FULL_WARM_UP, Chains
 from partialbayes.engine.fits import compile_ahead, threads
 from partialbayes.engine.health import Health
+from partialbayes.engine.scouts import scattered
 from partialbayes.modular.stages import Stages
 
 PROBE = 30  # steps that try the Hessian at the mode as the whitening
-_CHAINS = 4
+CHAINS = 4
 _ATTEMPTS = ((0.88, 200), (0.95, 800), (0.99, 2000))  # target_accept, draws
 _LEAST_ESS, _MOST_R_HAT = 150, 1.05
 _TIMES = 6  # autocorrelation times in a short chain: about exp(-12) of its start remains
@@ -45,12 +46,13 @@ class Pilots:
     def run(cls, stages: Stages, density: Density) -> Self:
         """Fit from dispersed starts, with smaller steps and more draws until all converge."""
         settings, outer = stages.settings, stages.spread_rows(density)
-        seeds = splitmix.spawn(stages.seed(1), len(outer) * _CHAINS)
-        pilot = np.arange(len(seeds)) // _CHAINS
+        seeds = splitmix.spawn(stages.seed(1), len(outer) * CHAINS)
+        pilot = np.arange(len(seeds)) // CHAINS
         with threads(settings.cores) as workers:
             compile_ahead(density, workers)
-            chains = Chains(stages.at(density, outer), seeds, pilot, workers)
-            started = chains.started.reshape(-1, _CHAINS).all(axis=1)
+            density = stages.at(density, outer)
+            chains = Chains(density, seeds, pilot, workers, scattered(density, stages.seed(5)))
+            started = chains.started.reshape(-1, CHAINS).all(axis=1)
             if not started.any():
                 raise ValueError(
                     "given the nuisance, the targets' log density or its gradient is not finite at "
@@ -62,7 +64,7 @@ class Pilots:
                 unsettled = rows if attempt else chains.probe(rows, PROBE, target)
                 chains.warm_up(unsettled, max(FULL_WARM_UP, settings.tune or 0), target)
                 positions, stats = chains.draw(rows, draws)
-                lp, diverging = (stats[n].reshape(-1, _CHAINS, draws) for n in ("lp", "diverging"))
+                lp, diverging = (stats[n].reshape(-1, CHAINS, draws) for n in ("lp", "diverging"))
                 health = Health.of([positions.reshape(*lp.shape, -1), lp], diverging, workers.map)
                 ess = np.minimum(health.ess_bulk, health.ess_tail)
                 good = (health.r_hat <= _MOST_R_HAT) & (ess >= _LEAST_ESS)
@@ -75,12 +77,12 @@ class Pilots:
         centres, converged = everyone.mean(axis=1), np.zeros(len(outer), bool)
         converged[started] = good
         nearest = np.flatnonzero(started)[stages.distances(outer[started]).argmin(axis=0)]
-        time = _CHAINS * draws / ess[good].min() if good.any() else 0
+        time = CHAINS * draws / ess[good].min() if good.any() else 0
         return cls(
             chains=chains,
             positions=everyone,
             centres=centres,
-            gradients=chains.density.gradient(centres, pilot),
+            gradients=density.gradient(centres, pilot),
             nearest=nearest,
             converged=converged,
             problem=_problem(health, good, draws),
@@ -96,8 +98,8 @@ class Pilots:
         moved by as much as the conditional posterior has moved.
         """
         seeds, picks = splitmix.spawn(seeds, 2).T
-        chain, draw = (splitmix.uniforms(picks, 2) * (_CHAINS, self.positions.shape[1])).T
-        donors, draw = self.nearest[rows] * _CHAINS + chain.astype(int), draw.astype(int)
+        chain, draw = (splitmix.uniforms(picks, 2) * (CHAINS, self.positions.shape[1])).T
+        donors, draw = self.nearest[rows] * CHAINS + chain.astype(int), draw.astype(int)
         lent = type(self.chains.map)(*(field[donors] for field in self.chains.map))
         shift = _shift(density, lent, self.centres[donors], self.gradients[donors])
         starts = self.positions[donors, draw] + shift
@@ -107,7 +109,7 @@ class Pilots:
 def _problem(health: Health, good: Any, draws: int) -> str:
     if good.all():
         return ""
-    problems = Health(*(field[~good] for field in health)).problems(_CHAINS, draws)
+    problems = Health(*(field[~good] for field in health)).problems(CHAINS, draws)
     return f"{(~good).sum()} of {len(good)} long pilot fits failed, in which {'; '.join(problems)}"
 
 

@@ -15,6 +15,7 @@ from partialbayes.engine import Density, Fits, Settings
 from partialbayes.engine.fits import is_hidden, threads
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.sampling import attributes, fit_one, require_room
+from partialbayes.engine.scouts import scattered
 from partialbayes.modular.identification import require_proper
 from partialbayes.modular.parts import part_of
 from partialbayes.modular.split import Split
@@ -40,7 +41,9 @@ class Stages:
         began = time.perf_counter()
         density = part_of(split.model, unknowns=split.nuisance, terms=split.first)
         require_proper(split.model, density, "the trusted data")
-        fits = fit_one(split.model, density, settings)
+        fits = fit_one(
+            split.model, density, settings, scouts=scattered(density, spawn_seed(settings.seed, 0))
+        )
         draws = fits.draws
         if any(map(is_hidden, split.nuisance)):
             draws = density.constrain(fits.positions)
@@ -52,11 +55,15 @@ class Stages:
         """The number of outer draws."""
         return self.settings.chains * self.settings.draws
 
+    @property
+    def positions(self) -> Array:
+        """The nuisance's unconstrained draws, a row each."""
+        return self.fits.positions.reshape(self.count, -1)
+
     @functools.cached_property
     def _standardised(self) -> Array:
-        positions = self.fits.positions.reshape(self.count, -1)
-        spread = positions.std(axis=0)
-        return (positions - positions.mean(axis=0)) / np.where(spread > 0, spread, 1)
+        spread = self.positions.std(axis=0)
+        return (self.positions - self.positions.mean(axis=0)) / np.where(spread > 0, spread, 1)
 
     def seed(self, *path: int) -> int:
         """Return the seed of a stream that stage one does not use."""
