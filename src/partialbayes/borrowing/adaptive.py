@@ -20,7 +20,7 @@ from partialbayes.core.least_favourable import LeastFavourable, least_favourable
 _BOUNDS = np.r_[np.arange(0.15, 1.06, 0.15), np.arange(1.1, 2.25, 0.1), np.geomspace(2.4, 16, 13)]
 _SMALLEST_RHO = 0.01  # below it the rule changes by less than 1e-4, and the problem is flat
 _SPACING = 0.25  # of t: the trapezoid rule converges geometrically on these integrands
-_ATOMS = 140
+_ATOMS, _CLOSER = 110, 8
 
 # The rule is tabulated evenly in t / (t + _MIDDLE), so the last entry is its limit at infinity.
 _MIDDLE, _CELLS = 6.0, 2048
@@ -106,7 +106,7 @@ def _solve_folded(
     delta: Array, start: Array, scale: Any, offset: float, tolerance: float
 ) -> LeastFavourable:
     """Solve over symmetric priors, given |delta| and |t|; the sign's doubt is a fixed cost."""
-    t = np.arange(_SPACING / 2, delta[-1] + 7, _SPACING)
+    t = np.arange(_SPACING / 2, delta.max() + 7, _SPACING)
     size = delta[:, None]
     folded = np.exp(-0.5 * (t - size) ** 2) + np.exp(-0.5 * (t + size) ** 2)
     probability = folded * _SPACING / np.sqrt(2 * np.pi)
@@ -124,9 +124,19 @@ def _solve(rho: float) -> AdaptiveRule:
     # The prior's tail falls off like exp(-decay * delta). This rough rate only sizes the grid.
     information = -np.log1p(-share)
     decay = np.sqrt(0.45 + information**2 / (information + 2.5))
-    delta = np.linspace(0, 18 + 6 / decay, _ATOMS)
-    scale = floor + bounded_mean_risk(delta)
-    found = _solve_folded(delta, np.exp(-decay * delta), scale, floor, 1e-6 * share)
+
+    def solve(delta: Array, start: Array, tolerance: float) -> LeastFavourable:
+        scale = floor + bounded_mean_risk(delta)
+        return _solve_folded(delta, start, scale, floor, tolerance * share)
+
+    delta, step = np.linspace(0, 18 + 6 / decay, _ATOMS, retstep=True)
+    rough = solve(delta, np.exp(-decay * delta), 1e-3)
+    # The rule is sensitive to where the first few atoms lie, so look closely around each.
+    around = np.flatnonzero(rough.prior > 0.05 * np.exp(-decay * delta) * rough.prior[0])[1:6]
+    cells = np.unique(np.r_[around - 1, around])
+    extra = step * (cells[:, None] + np.arange(1, _CLOSER) / _CLOSER).ravel()
+    delta = np.r_[delta, extra]
+    found = solve(delta, np.r_[rough.prior, np.zeros_like(extra)], 1e-6)
 
     # Before the grid's end is felt, hand over to the rule that keeps the regret constant; slowly,
     # because the Bayes rule ripples between the prior's atoms.

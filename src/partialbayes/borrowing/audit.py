@@ -76,6 +76,8 @@ def _data_driven(problem: Problem, rule: str, replicates: Replicates) -> dict[st
             found["gain"] = rho**2 * (1 - error)
     if np.isfinite(estimates.df):
         worst = curve.worst_miss(max(rho, NEGLIGIBLE_RHO), critical)[0]
-        found["worst_coverage"] += replicates.change_at_worst(rule, worst * _AROUND_WORST)
+        # A small correlation is typically estimated at 1 / sqrt(df), where a rule may act up most.
+        delta = np.r_[worst * _AROUND_WORST, math.sqrt(estimates.df)]
+        found["worst_coverage"] += replicates.change_at_worst(rule, delta)
         found["prior_coverage"] += replicates.change_over_prior(rule)
     return found

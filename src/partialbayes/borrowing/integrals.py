@@ -77,7 +77,8 @@ class Shrinker:
 
     def worst_miss(self, rho: float, critical: float) -> tuple[float, float]:
         """Return the delta at which the interval misses most, and how often it does there."""
-        return self.maximise(lambda delta: self.miss(delta, rho, critical))
+        # With little noise of beta's own to smooth them, the peaks are narrow.
+        return self.maximise(lambda delta: self.miss(delta, rho, critical), 1 if rho < 0.98 else 8)
 
     def critical_value(self, rho: float, level: float) -> float:
         """Return the least c for which estimate +- c se(MLE) covers at ``level`` for any delta."""
@@ -104,9 +105,10 @@ class Shrinker:
         covered = ndtr((critical - rho * offset) / rest) - ndtr((-critical - rho * offset) / rest)
         return float(np.vdot(weights, offset**2) + 1 - keep), float(np.vdot(weights, covered))
 
-    def maximise(self, function: Callable[[Array], Array]) -> tuple[float, float]:
+    def maximise(self, function: Callable[[Array], Array], density: int = 1) -> tuple[float, float]:
         """Return where a function of delta >= 0 is greatest, and its value there."""
-        grid = _SEARCH * self.reach
+        steps = np.arange(len(_SEARCH))
+        grid = np.interp(np.arange(density * steps[-1] + 1) / density, steps, _SEARCH) * self.reach
         for zoom in range(12):
             values = function(grid)
             best = int(np.argmax(values))

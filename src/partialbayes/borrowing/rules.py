@@ -247,7 +247,8 @@ class DataDrivenRule:
     def half_width(self) -> Array:
         problem, level = self.problem, self.problem.level
         known = self._by_correlation(normal_quantile(level), critical_value, self.rule, level)
-        return known * (problem.quantile(slopes=True) / normal_quantile(level)) * self._se
+        # Widened as the MLE's is when the covariance is estimated, which errs on the safe side.
+        return known * (problem.quantile() / normal_quantile(level)) * self._se
 
     @property
     def worst_risk(self) -> Array:

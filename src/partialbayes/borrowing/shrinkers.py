@@ -52,6 +52,10 @@ def shrinker(rule: str, rho: float) -> Shrinker:
     return _FIXED[rule] if rule in _FIXED else _BY_RHO[rule](rho)
 
 
+def depends_on_rho(rule: str) -> bool:
+    return rule in _BY_RHO
+
+
 def row_shrinker(rule: str, rho: Array, correlations: Correlations) -> Shrinker:
     """Return the rule for rows that each have their own correlation."""
     if rule == "adaptive":
