@@ -57,7 +57,9 @@ def find_modes(density: Density, starts: Array, dataset: Any, tolerance: float) 
             break
     found[live] = False
     peaks = np.flatnonzero(found)
-    around = x[peaks, None] + np.concatenate([factors[peaks].mT, -factors[peaks].mT], axis=1)
+    # Move each unknown by its sd, with the others following: any level direction dominates these.
+    moves = (factors[peaks] / np.linalg.norm(factors[peaks], axis=2)[..., None]) @ factors[peaks].mT
+    around = x[peaks, None] + np.concatenate([moves, -moves], axis=1)
     heights = density.derivatives(around, dataset[peaks, None], order=1)[0]
     found[peaks] = ~(heights > logp[peaks, None] - _LEAST_DROP).any(axis=1)
     return Modes(x, logp, factors, found)

@@ -57,9 +57,8 @@ def cut(
         progress=progress,
     )
     least = 0 if inner_steps is None else as_integer("inner_steps", inner_steps, at_most=10**5)
-    return cut_from(Stages.begin(Split.of(model, nuisance, trusted, potentials), settings), least)[
-        0
-    ]
+    stages = Stages.begin(Split.of(model, nuisance, trusted, potentials), settings)
+    return cut_from(stages, least)[0]
 
 
 def cut_from(stages: Stages, least_steps: int = 0) -> tuple[xr.DataTree, Array]:

@@ -27,7 +27,7 @@ def require_proper(model: pm.Model, density: Density, data: str) -> None:
     if not flat or density.size > MOST_UNKNOWNS:
         return
     try:
-        peak = density.mode(density.start(), tolerance=1e-6)
+        peak = density.mode(density.start())
     except ValueError:  # JAX lacks a second derivative; the chains' diagnostics remain
         return
     if not peak.found and (reason := level_direction(model, density, peak.point, 0, flat)):

@@ -17,7 +17,7 @@ from partialbayes.modular.stages import Stages
 PROBE = 30  # steps that try the Hessian at the mode as the whitening
 CHAINS = 4
 _ATTEMPTS = ((0.88, 200), (0.95, 800), (0.99, 2000))  # target_accept, draws
-_LEAST_ESS, _MOST_R_HAT = 150, 1.05
+_LEAST_ESS, _MOST_R_HAT, _HOPELESS_R_HAT = 150, 1.05, 1.3
 _TIMES = 6  # autocorrelation times in a short chain: about exp(-12) of its start remains
 _FEWEST_STEPS, _MOST_STEPS = 12, 320
 _SHIFTS, _CLOSE = 25, 0.2  # iterations; distance in sds at which a shift has arrived
@@ -69,7 +69,7 @@ class Pilots:
                 ess = np.minimum(health.ess_bulk, health.ess_tail)
                 good = (health.r_hat <= _MOST_R_HAT) & (ess >= _LEAST_ESS)
                 good &= health.divergences == 0
-                if good.all():
+                if good.all() or (attempt and not (health.r_hat < _HOPELESS_R_HAT).any()):
                     break
 
         everyone = np.zeros((len(seeds), *positions.shape[1:]))
