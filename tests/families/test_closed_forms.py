@@ -4,6 +4,7 @@ import dataclasses
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -256,3 +257,13 @@ print(pb.NormalGamma(mu0=0, kappa0=1, shape=1, rate=1).posterior([1, 2]))
 assert not {"pymc", "pytensor", "jax", "matplotlib"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_ten_million_values_are_summarised_without_a_copy():
+    y = np.random.default_rng(0).normal(1e9, 1, 10_000_000)
+    tracemalloc.start()
+    exact = CASES["normal-gamma-reference"].family.posterior(y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < y.nbytes / 4
+    assert_allclose(1 / exact["precision"].mean(), (y - 1e9).var(ddof=1), rtol=1e-12)

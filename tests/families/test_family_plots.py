@@ -35,6 +35,13 @@ def test_each_variable_gets_a_labelled_panel(exact):
     assert all(axes.get_ylabel() for axes in figure.axes)
 
 
+def test_a_posterior_wider_than_float64_says_so():
+    exact = pb.NormalGamma(mu0=0, kappa0=0, shape=0.001, rate=0.001).posterior([1])
+    figure = exact.plot()
+    figure.savefig(io.BytesIO(), dpi=40)
+    assert figure.axes[-1].texts[0].get_text() == "too spread out to draw"
+
+
 def test_contours_hold_the_stated_share_of_draws():
     setups = CASES["meng-full"].family.setups(PAIRS)
     traces = {name: exact.sample(seed=1) for name, exact in setups.items()}

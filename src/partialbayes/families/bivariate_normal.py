@@ -59,10 +59,6 @@ class PairPosterior(Posterior):
     def _chain(self) -> _Chain:
         return self.family._update(self.summary, feedback=True)
 
-    @cached_property
-    def _joint(self) -> Joint:
-        return self._chain.joint()
-
     @property
     def mean(self) -> Array:
         """The mean of (alpha, beta)."""
@@ -80,6 +76,10 @@ class CutPosterior(PairPosterior):
     @cached_property
     def _chain(self) -> _Chain:
         return self.family._update(self.summary, feedback=False)
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return self._chain.joint()
 
     @property
     def log_evidence(self) -> float:

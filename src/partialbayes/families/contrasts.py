@@ -19,7 +19,7 @@ class StudentSum(NormalMixture):
 
     Each t is a normal with an inverse-gamma variance, so the sum is a normal whose variance is
     the sum of those. Convolving the variances needs no oscillating integral, however heavy the
-    tails. Probabilities are right to about 1e-10.
+    tails. Probabilities are right to about 1e-9.
     """
 
     def __init__(self, centre: float, scales: Array, dfs: Array) -> None:

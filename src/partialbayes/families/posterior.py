@@ -172,7 +172,8 @@ class Posterior(Result, Mapping[str, Any]):
             mean = np.asarray(marginal.mean())
             # SciPy calls a Cauchy's mean infinite, but it has none.
             mean = np.where(np.isinf(mean) & np.isinf(marginal.support()[0]), np.nan, mean)
-            quantiles = marginal.ppf([[0.5], [tail], [1 - tail]])
+            with np.errstate(divide="ignore", over="ignore"):  # past float64, a quantile is inf
+                quantiles = marginal.ppf([[0.5], [tail], [1 - tail]])
             blocks.append(np.column_stack([mean, marginal.std(), *quantiles]))
         index = pd.Index([label for name in self for label in self.labels(name)], name="variable")
         columns = ["mean", "sd", "median", "lower", "upper"]

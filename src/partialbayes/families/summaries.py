@@ -129,7 +129,12 @@ def encode_labels(name: str, labels: Any, *, sort: bool) -> tuple[Any, Any]:
     column = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if column.ndim > 2 or column.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must be one column of labels, but has shape {column.shape}")
-    codes, distinct = pd.factorize(column.reshape(-1), sort=sort)
+    column = column.reshape(-1)
+    if sort and column.dtype.kind == "U":  # pandas would make a Python string of every row
+        distinct = np.unique(column)
+        codes = np.searchsorted(distinct, column)
+    else:
+        codes, distinct = pd.factorize(column, sort=sort)
     if codes.size == 0:
         raise ValueError(f"{name} is empty")
     if codes.min() < 0:

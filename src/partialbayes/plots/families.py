@@ -15,6 +15,7 @@ from .style import BLUE, COLOURS, GREY, LINESTYLES, styled
 _LEVEL = 0.95
 _NAMED_ROWS = 30  # more groups than this are ranked, not named
 _LABEL_LENGTH = 24
+_LARGEST = 1e50
 _SHOWN_DRAWS = 300
 
 
@@ -26,8 +27,13 @@ def posterior_plot(posterior: Posterior) -> Figure:
     size = (max(4.8, 3.3 * len(posterior)), max(3.1, 1.2 + 0.2 * rows))
     figure, panels = plt.subplots(1, len(posterior), figsize=size, squeeze=False)
     for axes, name in zip(panels[0], posterior, strict=True):
-        (_intervals if posterior.dims[name] else _density)(axes, posterior, name)
         axes.set_xlabel(name)
+        ends = posterior.table.loc[posterior.labels(name), ["lower", "upper"]]
+        if not (ends.abs() < _LARGEST).all(axis=None):
+            axes.text(0.5, 0.5, "too spread out to draw", ha="center")
+            axes.set(xticks=[], yticks=[])
+            continue
+        (_intervals if posterior.dims[name] else _density)(axes, posterior, name)
         if axes.get_xscale() == "linear":
             axes.locator_params(axis="x", nbins=4)
             axes.ticklabel_format(axis="x", scilimits=(-3, 5))
