@@ -86,7 +86,7 @@ class Density:
     def capacity(self) -> int:
         """The most data sets that ``with_stack`` takes."""
         numbers = sum(self.graph.data[name].size for name in self.varying)
-        return max(1, min(256, _STACK // max(numbers, 1)))
+        return max(1, min(2048, _STACK // max(numbers, 1)))
 
     def with_data(self, data: Mapping[str, Any]) -> Self:
         """Return a copy with other values, of the same shapes, for some data that do not vary."""

@@ -48,9 +48,8 @@ def lower(kind: str, graph: Graph, shapes: Shapes, stacked: Sequence[bool], data
     point = np.zeros(sum(map(math.prod, input_shapes)))
     results = jax.eval_shape(lambda x, arrays: binder(function, arrays)(0)(x), point, data)
     width = point.size + sum(result.size for result in results)
-    rows = _clip(
-        _BUFFER // 4 // max(width, 1), 1, 256 if kind in ("start", "gradient", "hessian") else 4096
-    )
+    few = kind == "start" or (kind in ("gradient", "hessian") and not any(stacked))
+    rows = _clip(_BUFFER // 4 // max(width, 1), 1, 256 if few else 4096)
 
     def program(count: Any, points: Any, dataset: Any, arrays: Any) -> Any:
         bind = binder(function, arrays)

@@ -18,9 +18,9 @@ PROBE = 30  # steps that try the Hessian at the mode as the whitening
 CHAINS = 4
 _ATTEMPTS = ((0.88, 200), (0.95, 800), (0.99, 2000))  # target_accept, draws
 _LEAST_ESS, _MOST_R_HAT, _HOPELESS_R_HAT = 150, 1.05, 1.3
-_TIMES = 6  # autocorrelation times in a short chain: about exp(-12) of its start remains
-_FEWEST_STEPS, _MOST_STEPS = 12, 320
-_SHIFTS, _CLOSE = 25, 0.2  # iterations; distance in sds at which a shift has arrived
+_TIMES = 5  # autocorrelation times in a short chain: about exp(-10) of its start remains
+_FEWEST_STEPS, _MOST_STEPS = 10, 320
+_SHIFTS, _CLOSE = 25, 1.0  # iterations; distance in sds at which a shift has arrived
 
 
 @dataclass(frozen=True)

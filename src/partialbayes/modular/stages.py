@@ -21,7 +21,7 @@ from partialbayes.modular.parts import part_of
 from partialbayes.modular.split import Split
 
 _PILOTS = 4
-_CHUNK = 2**22  # numbers that one chunk of inner fits may hold
+_CHUNK = 2**22  # numbers that one chunk of inner fits holds or reads: Ctrl-C waits for it
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,10 @@ class Stages:
         It gets the chunk's density and rows, and holds about ``numbers`` numbers for each row.
         """
         settings, joined, done = self.settings, {}, 0
-        size = max(1, min(density.capacity, _CHUNK // numbers, -(-len(rows) // settings.cores)))
+        numbers += sum(values.size for values in density.graph.data.values())
+        most = max(1, min(density.capacity, _CHUNK // numbers))
+        rounds = -(-len(rows) // (most * settings.cores))
+        size = -(-len(rows) // (rounds * settings.cores))  # so that the cores finish together
         chunks = [rows[first : first + size] for first in range(0, len(rows), size)]
         with (
             progress_bar(len(rows), description, unit="fits", show=settings.progress) as bar,
