@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -122,6 +123,8 @@ def study_plot(study: Study, *, along: str | None = None, **select: Any) -> Figu
             if measure in ("bias", "coverage"):
                 ideal = 0 if measure == "bias" else study.level
                 axes.axhline(ideal, color=GREY, linewidth=0.8, zorder=0)
+            else:
+                axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     figure.legend(
         handles,
         curves.estimator.values.tolist(),
@@ -153,3 +156,25 @@ def _measure(axes: Axes, row: xr.Dataset, measure: str, along: str | None) -> li
             axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
     return handles
+
+
+@styled
+def recovery_plot(
+    study: Study, exact: Mapping[str, Callable[[Any], Any]], break_even: float
+) -> Figure:
+    """Draw estimators' exact MSE curves through a study's points, along its one axis."""
+    along = study.axis(None)
+    figure, axes = plt.subplots(figsize=(6.4, 3.4))
+    x = study.curves[along].values
+    fine = np.linspace(x.min(), x.max(), 200)
+    for (name, curve), colour, line, marker in zip(
+        exact.items(), COLOURS, LINESTYLES, _MARKERS, strict=False
+    ):
+        found = study.curves.sel(estimator=name)
+        axes.plot(fine, curve(fine), color=colour, linestyle=line, label=f"{name}, exact")
+        label = f"{name}, simulated ± 2 MCSE"
+        axes.errorbar(x, found.mse, 2 * found.mse_mcse, fmt=marker, color=colour, label=label)
+    axes.axvline(break_even, color=GREY, linestyle=":", label="exact break-even")
+    axes.set(xlabel=f"true {along}", ylabel=f"MSE of {study.target}", ylim=(0, None))
+    figure.legend(loc="outside right upper")
+    return figure

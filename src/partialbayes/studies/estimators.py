@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ import xarray as xr
 
 from partialbayes.core.diagnostics import SamplingWarning
 from partialbayes.core.inputs import Array, as_choice, spawn_seed
-from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED, describe_error
+from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED, copied, describe_error
 
 SUMMARIES: dict[str, Callable[..., Array]] = {"mean": np.mean, "median": np.median}
 
@@ -109,15 +109,6 @@ class Function:
         return found
 
 
-def copied(data: Any) -> Any:
-    """Copy a data set, since a user's function may sort or centre it in place."""
-    if isinstance(data, dict):
-        return {name: copied(value) for name, value in data.items()}
-    if type(data) in (tuple, list):
-        return type(data)(map(copied, data))
-    return data.copy() if hasattr(data, "copy") else data
-
-
 def _scalar(value: Any) -> float:
     if isinstance(value, float):
         return value
@@ -150,7 +141,7 @@ def _read(found: Any, target: str, level: float) -> Sequence[Any]:
         return found.mean(), *found.ppf(_tails(level))
     if hasattr(found, "keys") and "estimate" in found:
         return found["estimate"], found.get("lower", math.nan), found.get("upper", math.nan)
-    if isinstance(found, Mapping):
+    if hasattr(found, "keys"):
         return _read(found[target], target, level)
     if hasattr(found, "table"):
         return _read(found.table.loc[target], target, level)

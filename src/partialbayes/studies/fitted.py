@@ -12,10 +12,10 @@ from partialbayes.core.inputs import as_choice
 from partialbayes.engine import Density, Fits, Settings, fit_chunks
 from partialbayes.engine.graph import require_model
 from partialbayes.engine.labels import Labels
-from partialbayes.studies.estimators import SUMMARIES, Nuts, Outcomes, central_interval, copied
+from partialbayes.studies.estimators import SUMMARIES, Nuts, Outcomes, central_interval
 from partialbayes.studies.identity import density_digest
 from partialbayes.studies.refits import data_feeds, fed_density, fit_outcomes, refit
-from partialbayes.studies.replicates import FAILED, describe_error
+from partialbayes.studies.replicates import FAILED, copied, describe_error
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Fitted:
             require_model(model)
             observed = [rv.name for rv in model.observed_RVs]
             data = _named(example, observed)
-            feeds = data_feeds(model, data)
+            feeds = data_feeds(model, data, everywhere=True)
             density = fed_density(model, feeds, data)
             digests.add(density_digest(density))
             held = (np.array_equal(density.graph.data[s], data[n]) for s, n in feeds.items())

@@ -11,6 +11,7 @@ import numpy as np
 
 from partialbayes.core.inputs import as_array, as_counts, as_number, require
 from partialbayes.families.base import Family
+from partialbayes.studies.replicates import copied
 
 type Cell = dict[str, Any]
 
@@ -117,7 +118,7 @@ class Sampler:
             raise ValueError(f"the target, {self.target}, is not among {', '.join(truth)}")
         value = truth[self.target]
         plain = isinstance(value, float) and math.isfinite(value)
-        return data, value if plain else as_number(f"the true {self.target}", value)
+        return copied(data), value if plain else as_number(f"the true {self.target}", value)
 
 
 def is_model(value: Any) -> bool:

@@ -18,6 +18,7 @@ from partialbayes.engine.graph import require_continuous, require_model
 from partialbayes.studies import quantities as test
 from partialbayes.studies.forward import Forward
 from partialbayes.studies.identity import density_digest, digest
+from partialbayes.studies.ranks import ROUNDING
 from partialbayes.studies.refits import data_feeds, fed_density
 from partialbayes.studies.replicates import (
     fitting_chunk,
@@ -47,7 +48,7 @@ def prepare(
     draw = _simulator(model, simulator)
     truth, data = next(pilots("the simulator", lambda seed: draw(np.random.default_rng(seed))))
     found = truth | data
-    feeds = data_feeds(model, found)
+    feeds = data_feeds(model, found, everywhere=not isinstance(draw, Forward))
     density = fed_density(model, feeds, found)
     data = {name: found[name] for name in (*feeds.values(), *data)}
     parameters = _parameters(density, {n: v for n, v in truth.items() if n not in data})
@@ -71,7 +72,9 @@ def prepare(
     if missing := [name for name in density.names if name not in parameters]:
         unranked = ", ".join([*missing, *([] if likelihood else [f"the {test.LIKELIHOOD}"])])
         remarks.append(f"Not ranked, since the simulator gives no true value: {unranked}.")
-    if callable(simulator) and (unused := [n for n in truth if n not in parameters | data]):
+    if not isinstance(draw, Forward) and (
+        unused := [n for n in truth if n not in parameters | data]
+    ):
         remarks.append(f"The simulator gives {', '.join(unused)}, which the model does not have.")
     with np.errstate(all="ignore"):
         quantities[test.DISTANCE] = test.Distance.learn(ranked, blocks, sizes)
@@ -149,7 +152,7 @@ def _is_small(name: str, value: Any, density: Density) -> bool:
 
 def _ranked(pilot: Values, density: Density) -> Values:
     """Leave out hidden steps, and Deterministics that vary only by rounding, such as a zero sum."""
-    noise = 1e-12 * max(np.median(np.abs(values)) for values in pilot.values())
+    noise = ROUNDING * max(np.median(np.abs(values)) for values in pilot.values())
     return {
         name: values
         for name, values in pilot.items()

@@ -17,6 +17,7 @@ import numpy as np
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density, log_density
+from partialbayes.studies.ranks import ROUNDING
 from partialbayes.studies.replicates import describe_error
 
 type Values = Mapping[str, Any]
@@ -94,7 +95,8 @@ class Distance:
         targets = _coordinates({name: v[:, None] for name, v in parameters.items()}, positive)[:, 0]
         slopes = np.linalg.lstsq(features, targets, rcond=1e-10)[0]
         scale = np.median(np.abs(targets - features @ slopes), axis=0)
-        constant = np.ptp(targets, axis=0) == 0
+        flat = (values.reshape(len(values), -1) for values in parameters.values())
+        constant = np.hstack([np.ptp(v, axis=0) <= ROUNDING * np.abs(v).max() for v in flat])
         return cls(positive, floor, axes, slopes, np.where(constant | (scale == 0), np.inf, scale))
 
     def __call__(self, parameters: Values, data: Values) -> Array:

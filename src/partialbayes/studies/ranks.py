@@ -6,9 +6,10 @@ import numpy as np
 
 from partialbayes.core.inputs import Array
 
+ROUNDING = 1e-12  # relative: the simulator and the fit round one constant differently
+
 # Draws one autocorrelation time apart are still correlated by about 0.14; two apart, by 0.02.
 _TIMES_APART = 2
-_TIE = 1e-12  # relative: the simulator and the fit round one constant differently
 
 
 def strides(ess: Array, chains: int, draws: int) -> Any:
@@ -24,7 +25,7 @@ def fractional_ranks(truth: Array, draws: Array, stride: Any, uniforms: Array) -
     exactly uniform for independent draws of the truth's own distribution, however many are kept.
     """
     found = np.empty(truth.shape)
-    margin = np.where(np.isfinite(truth), _TIE * np.abs(truth), 0)
+    margin = np.where(np.isfinite(truth), ROUNDING * np.abs(truth), 0)
     low, high = truth - margin, truth + margin
     for step in np.unique(stride):
         rows = np.flatnonzero(stride == step)

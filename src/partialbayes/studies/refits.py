@@ -13,18 +13,19 @@ from partialbayes.engine.labels import Labels
 from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED
 
 
-def data_feeds(model: Any, data: Mapping[str, Any]) -> dict[str, str]:
-    """Match simulated arrays to a model: its observed variables and ``pm.Data``, to their names."""
+def data_feeds(model: Any, data: Mapping[str, Any], *, everywhere: bool) -> dict[str, str]:
+    """Map a model's observed variables and ``pm.Data`` to the simulated arrays that fill them.
+
+    A ``pm.Data`` that is observed may also serve as a covariate. It is filled ``everywhere``, or
+    left as a fixed covariate, which is what a model's own simulation takes it for.
+    """
     feeds = {variable.name: variable.name for variable in model.data_vars if variable.name in data}
     for rv in model.observed_RVs:
         value = model.rvs_to_values[rv]
         sources = [leaf for leaf in graph_inputs([value]) if leaf in model.data_vars]
         if rv.name in data:
-            shape = np.shape(data[rv.name])
-            whole = [leaf.name for leaf in sources if leaf.get_value(borrow=True).shape == shape]
-            # A likelihood that reads only part of its pm.Data is given the whole to read from.
-            is_part = len(whole) == 1 and tuple(value.shape.eval(mode="FAST_COMPILE")) != shape
-            feeds[whole[0] if is_part else rv.name] = rv.name
+            slots = _slots(rv.name, value, sources, np.asarray(data[rv.name]), everywhere)
+            feeds = dict.fromkeys(slots, rv.name) | feeds
         elif not any(leaf.name in feeds for leaf in sources):
             raise ValueError(
                 f"the simulator gives no {rv.name}, which the model observes: "
@@ -33,6 +34,20 @@ def data_feeds(model: Any, data: Mapping[str, Any]) -> dict[str, str]:
     if not feeds:
         raise ValueError("the model has no observed variable or pm.Data for simulated data to fill")
     return feeds
+
+
+def _slots(name: str, value: Any, sources: list[Any], new: Any, everywhere: bool) -> list[str]:
+    if len(sources) != 1 or (held := sources[0].eval(mode="FAST_COMPILE")).shape != new.shape:
+        return [name]
+    observed = value.eval(mode="FAST_COMPILE")
+    if observed.shape != new.shape:  # the likelihood reads only a part of its pm.Data
+        return [sources[0].name]
+    fills = everywhere and np.array_equal(observed, held)
+    return (
+        [name, sources[0].name]
+        if fills and np.can_cast(new.dtype, held.dtype, "same_kind")
+        else [name]
+    )
 
 
 def fed_density(model: Any, feeds: Mapping[str, str], data: Mapping[str, Any]) -> Density:

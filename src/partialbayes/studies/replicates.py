@@ -40,6 +40,15 @@ def fitting_chunk(chunk: int, numbers: int) -> int:
     return max(1, min(chunk, _CHUNK_NUMBERS // max(numbers, 1)))
 
 
+def copied(data: Any) -> Any:
+    """Copy a data set, which a simulator may write over or an estimator may sort in place."""
+    if isinstance(data, dict):
+        return {name: copied(value) for name, value in data.items()}
+    if type(data) in (tuple, list):
+        return type(data)(map(copied, data))
+    return data.copy() if hasattr(data, "copy") else data
+
+
 def describe_error(error: Exception) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line[:300]}"

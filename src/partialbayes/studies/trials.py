@@ -56,7 +56,7 @@ def _like(name: str, value: Any, example: Any) -> Array:
     array = as_array(f"the simulated {name}", value)
     if array.shape != np.shape(example):
         raise ValueError(f"the simulated {name} has shape {array.shape}, not {np.shape(example)}")
-    return array
+    return np.array(value) if np.asarray(value).dtype.kind in "iu" else array.copy()
 
 
 def stacked(rows: list[Values]) -> Values:
