@@ -146,7 +146,9 @@ def test_chains_in_different_modes_say_so():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x") ** 2, 0.01, observed=1.0)
     with pytest.warns(pb.SamplingWarning, match="chains disagree"):
-        pb.sample(model, draws=500, chains=12, seed=1)
+        pb.sample(model, draws=500, chains=2, seed=1)
+    with pytest.warns(pb.SamplingWarning, match="several modes"):
+        pb.sample(model, chains=1, seed=1)
 
 
 @pytest.mark.parametrize(("draws", "words"), [(40, "effective sample size"), (2, "too few")])
@@ -214,3 +216,12 @@ def test_models_it_cannot_run_say_what_to_use():
         pb.sample(model)
     with pytest.raises(ValueError, match=r"must be a pm\.Model"):
         pb.sample(reference_model)
+
+
+def test_no_fit_among_many_settles_in_a_mode_without_mass():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 10)
+        pm.Normal("y", pt.stack([(x - 0.5) ** 2, x]), [0.01, 0.1], observed=np.array([1, 1.5]))
+    # Three starts in four climb to x = -0.5, which has exp(-200) of the mass at x = 1.5.
+    many = pb.sample_many(model, data={"y": np.tile([1, 1.5], (40, 1))}, seed=1)
+    assert np.abs(many.posterior["x"] - 1.5).max() < 0.05

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from partialbayes.core.inputs import Array
 from partialbayes.engine import splitmix, whitening
 from partialbayes.engine.density import Density, padded
+from partialbayes.engine.modes import Modes
 from partialbayes.engine.scouts import scouted_modes
 
 STATS = {
@@ -58,7 +59,7 @@ class Chains:
     """
 
     def __init__(
-        self, density: Density, seeds: Any, dataset: Any, workers: Workers, scouts: Any = None
+        self, density: Density, seeds: Any, dataset: Any, workers: Workers, scouts: Array
     ) -> None:
         self.density, self.dataset, self.workers = density, dataset, workers
         self.seeds, jitter_seeds, scatter_seeds = splitmix.spawn(seeds, 3).T
@@ -66,6 +67,7 @@ class Chains:
         scale = np.clip(np.abs(np.nan_to_num(gradients)), 1e-2, 1e20) ** -0.5
         self.map = whitening.diagonal(starts, scale)
         self.z, self.at_mode = np.zeros_like(starts), np.zeros(len(seeds), bool)
+        self.rivals: Modes | None = None
         if isinstance(self.map, whitening.Dense):
             self._move_to_modes(scatter_seeds, scouts)
         self.iteration = np.zeros(len(seeds), np.int64)
@@ -105,10 +107,9 @@ class Chains:
 
     def _move_to_modes(self, seeds: Any, scouts: Any) -> None:
         try:
-            if scouts is None:
-                modes = self.density.mode(self.map.centre, self.dataset, tolerance=1e-3)
-            else:
-                modes = scouted_modes(self.density, self.map.centre, self.dataset, scouts, 1e-3)
+            modes, self.rivals = scouted_modes(
+                self.density, self.map.centre, scouts, tolerance=1e-3
+            )
         except ValueError:  # JAX lacks a second derivative
             return
         self.at_mode = found = modes.found

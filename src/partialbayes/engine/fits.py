@@ -14,6 +14,7 @@ from partialbayes.engine import splitmix
 from partialbayes.engine.chains import FULL_WARM_UP, Chains, Workers
 from partialbayes.engine.density import Density
 from partialbayes.engine.health import Health
+from partialbayes.engine.scouts import default_scouts, missed
 from partialbayes.engine.settings import Settings
 
 _TARGETS = (0.8, 0.95, 0.99)
@@ -52,6 +53,7 @@ def fit(
     """
     workers, count = workers or Workers(), density.datasets
     compile_ahead(density, workers)
+    scouts = default_scouts(density, seeds) if scouts is None else scouts
     chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
     chains = Chains(
         density, chain_seeds, np.repeat(np.arange(count), settings.chains), workers, scouts
@@ -110,6 +112,8 @@ def _attempt(
     draws = {name: values for name, values in draws.items() if not is_hidden(name)} or draws
     judged = density.names if all(name in draws for name in density.names) else draws
     health = Health.of([draws[name] for name in judged], stats["diverging"], chains.workers.map)
+    stuck = missed(chains.rivals, datasets, positions)
+    health.r_hat[stuck], health.mixed[stuck] = np.inf, False  # as a chain in that mode would show
     return Fits(draws, positions, stats, health, started, np.full(len(datasets), target))
 
 

@@ -29,7 +29,6 @@ from partialbayes.engine.graph import require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.peers import sample_by_pymc
-from partialbayes.engine.scouts import scattered
 from partialbayes.engine.settings import Settings
 
 _PACKAGE = str(Path(__file__).parent.parent)
@@ -171,7 +170,7 @@ def _sample(
         stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
         health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
     else:
-        scouts = None if data else scattered(density, spawn_seed(settings.seed, 0))
+        scouts = np.empty((1, 0, density.size)) if data else None  # a family has one mode
         fits = fit_one(model, density, settings, other_data=bool(data), scouts=scouts)
         posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
         health, extra = fits.health, {"target_accept": fits.target_accept[0]}
