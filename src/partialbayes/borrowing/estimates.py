@@ -38,6 +38,9 @@ class Estimates:
     df : float
         If ``cov`` is a known matrix times an estimated variance, as in least squares, that
         variance's degrees of freedom.
+    wishart : bool
+        Whether all of ``cov`` is estimated on ``df`` degrees of freedom, as a sample covariance
+        of n pairs, divided by n, is on n - 1.
 
     Attributes
     ----------
@@ -56,11 +59,12 @@ class Estimates:
     """The correlations among several nuisance estimates."""
     df: float = math.inf
     wishart: bool = False
-    """Whether the whole covariance is estimated, on ``df`` degrees of freedom, or just its scale."""
     names: tuple[str, str] = ("alpha", "beta")
     index: pd.Index | None = None
 
-    def __init__(self, alpha: Any, beta: Any, cov: Any, *, df: float = math.inf) -> None:
+    def __init__(
+        self, alpha: Any, beta: Any, cov: Any, *, df: float = math.inf, wishart: bool = False
+    ) -> None:
         self.df = as_number("df", df, at_least=1, infinite=True)
         self.index = _index(beta)
         self.beta = _column("beta", beta).copy()
@@ -69,7 +73,9 @@ class Estimates:
         alpha = as_array("alpha", alpha)
         if alpha.ndim > 2 or (not self.many and alpha.size not in (1, *alpha.shape)):
             raise ValueError(f"alpha must be one row of numbers for each beta: got {alpha.shape}")
-        size = alpha.size // self.beta.size
+        size, self.wishart = alpha.size // self.beta.size, bool(wishart)
+        if wishart and not size + 1 <= self.df < math.inf:
+            raise ValueError(f"df must be finite and at least {size + 1} with wishart: got {df}")
         self.alpha = alpha.reshape(self.beta.shape + (size,) * (size > 1)).copy()
         cov, square = as_array("cov", cov), (size + 1, size + 1)
         if cov.shape not in (square, (self.beta.size, *square)):
@@ -77,13 +83,13 @@ class Estimates:
                 f"cov must be {size + 1} x {size + 1} for {size} alpha and one beta, or one such "
                 f"matrix for each row: got shape {cov.shape}"
             )
-        se, correlation = standardise("cov", cov if self.many else cov.reshape(square))
+        se, correlation = _standardise("cov", cov if self.many else cov.reshape(square))
         self.beta_se = np.broadcast_to(se[..., -1], self.beta.shape)
         nuisance = slice(size) if size > 1 else 0
         self.alpha_se = np.broadcast_to(se[..., nuisance], self.alpha.shape)
         self.rho = np.broadcast_to(correlation[..., nuisance, -1], self.alpha.shape)
         if size > 1:
-            self.within = np.broadcast_to(correlation[..., :-1, :-1], (*self.alpha.shape, size))
+            self.within = np.broadcast_to(correlation[..., :-1], (*self.alpha.shape, size))
 
     @classmethod
     def from_standard_errors(
@@ -93,7 +99,7 @@ class Estimates:
         given = _columns(alpha=alpha, alpha_se=alpha_se, beta=beta, beta_se=beta_se, rho=rho)
         _require_positive(alpha_se=given[1], beta_se=given[3])
         rule = "must be strictly between -1 and 1; at |rho| = 1 beta is a function of alpha"
-        require("rho", given[4], np.abs(given[4]) < LARGEST_RHO, rule)
+        require("rho", given[4], (given[4] > -LARGEST_RHO) & (given[4] < LARGEST_RHO), rule)
         return cls._scalar(*(column.copy() for column in given), index=_index(beta))
 
     @classmethod
@@ -149,8 +155,8 @@ class Estimates:
         if estimated:
             cov = _sample_covariance(data, names)
         means = data.mean(axis=1)
-        found = cls(means[:-1], means[-1], as_array("cov", cov) / n)
-        found.df, found.wishart = (n - 1.0, True) if estimated else (math.inf, False)
+        df = n - 1 if estimated else math.inf
+        found = cls(means[:-1], means[-1], as_array("cov", cov) / n, df=df, wishart=estimated)
         found.names = (f"the mean{'s' * (size > 2)} of {names[0]}", f"the mean of {names[1]}")
         return found
 
@@ -241,24 +247,26 @@ class Estimates:
         return f"Estimates(alpha={self.alpha.tolist()}, beta={self.beta}, {cov=}, df={self.df})"
 
 
-def standardise(name: str, cov: Array) -> tuple[Array, Array]:
-    """Split covariance matrices into standard deviations and positive definite correlations."""
+def _standardise(name: str, cov: Array) -> tuple[Array, Array]:
+    """Return the standard deviations, and the correlations of all but the last with all."""
     variance = np.diagonal(cov, axis1=-2, axis2=-1)
-    rule = "must be positive, as a standard error of 0 leaves nothing to weigh; " + _CHECK_UNITS
-    require(f"{name}'s diagonal", variance, variance > 0, rule)
     # Working entry by entry, with the rows last, is several times faster for many small matrices.
-    entries = np.moveaxis(cov, (-2, -1), (0, 1))
-    se = np.sqrt(np.moveaxis(variance, -1, 0), order="C")
-    correlation = np.divide(entries, se[:, None], order="C")
-    correlation /= se
-    upper = np.triu_indices(len(se), 1)
-    if np.abs(correlation[upper] - correlation[upper[::-1]]).max() > _ROUNDING:
+    entries, se = np.moveaxis(cov, (-2, -1), (0, 1)), np.moveaxis(variance, -1, 0).copy()
+    if se.min() <= 0:
+        rule = "must be positive, as a standard error of 0 leaves nothing to weigh; " + _CHECK_UNITS
+        require(f"{name}'s diagonal", variance, variance > 0, rule)
+    np.sqrt(se, out=se)
+    wanted = slice(1, None) if len(se) == 2 else slice(None)
+    scale = se[:-1, None] * se[wanted]
+    upper, lower = entries[:-1, wanted], entries.swapaxes(0, 1)[:-1, wanted]
+    if not np.array_equal(upper, lower) and (np.abs(upper - lower) > _ROUNDING * scale).any():
         raise ValueError(f"{name} must be symmetric: {_CHECK_UNITS}")
-    correlation = np.moveaxis(correlation, (0, 1), (-2, -1))
+    correlation = np.moveaxis(np.divide(upper, scale, out=scale), (0, 1), (-2, -1))
     if len(se) == 2:
-        least = 1 - np.abs(correlation[..., 0, 1])
+        least = 1 - np.abs(correlation[..., 0, 0])
     else:
-        least = np.linalg.eigvalsh(correlation)[..., 0]
+        last = np.insert(correlation[..., None, :, -1], len(se) - 1, 1, axis=-1)
+        least = np.linalg.eigvalsh(np.concatenate([correlation, last], axis=-2))[..., 0]
     if least.min() <= 1 - LARGEST_RHO:
         where = f" in row {least.argmin()}" if least.ndim else ""
         if least.min() < LARGEST_RHO - 1:
@@ -288,7 +296,7 @@ def _sample_covariance(data: Array, names: tuple[str, str]) -> Array:
             "or give the known covariance as cov"
         )
     cov = np.cov(data)
-    standardise("the sample covariance of x and z", cov)
+    _standardise("the sample covariance of x and z", cov)
     return cov
 
 

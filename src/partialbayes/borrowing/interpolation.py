@@ -26,13 +26,12 @@ class Correlations:
     @classmethod
     def serving(cls, rho: Array) -> Self:
         """Solve a few correlations as they are, and interpolate for many."""
-        size = np.abs(rho)
-        least, most = size.min(), size.max()
-        if least == most:
-            return cls(np.array([least]))
-        if size.size <= 1000 and len(distinct := np.unique(size)) <= _SOLVED_EXACTLY:
+        low, high = rho.min(), rho.max()
+        if low == high:
+            return cls(np.abs([low]))
+        if rho.size <= 1000 and len(distinct := np.unique(np.abs(rho))) <= _SOLVED_EXACTLY:
             return cls(distinct)
-        return cls.spanning(least, most, _SPACING)
+        return cls.spanning(max(low, -high, 0), max(high, -low), _SPACING)
 
     @classmethod
     def spanning(cls, least: float, most: float, spacing: float) -> Self:

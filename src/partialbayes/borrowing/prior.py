@@ -101,6 +101,7 @@ def _split(cov: Array) -> tuple[Array, Array]:
     require("prior_cov's diagonal", variance, variance >= 0, "must not be negative")
     unit = np.sqrt(np.where(variance > 0, variance, 1))
     within = cov / unit / unit[:, None]
-    if np.abs(within - within.T).max() > 1e-6 or np.linalg.eigvalsh(within)[0] < -1e-6:
+    symmetric = np.abs(within - within.T).max() <= 1e-6
+    if not symmetric or cov[variance == 0].any() or np.linalg.eigvalsh(within)[0] < -1e-6:
         raise ValueError("prior_cov must be symmetric and positive semi-definite")
     return np.sqrt(variance), within

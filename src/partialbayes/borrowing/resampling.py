@@ -26,7 +26,17 @@ class Replicates:
     """Repetitions of one row's study, in standard errors, with alpha = beta = 0 the truth."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._size = problem, problem.estimates.nuisances
+        estimates, prior = problem.estimates, problem.prior
+        # Turn every correlation positive, so that no column's sign moves the last digits.
+        sign = np.where(estimates.rho < 0, -1.0, 1.0)
+        turn = np.outer(sign, sign)
+        within = None if estimates.within is None else estimates.within * turn
+        self._size = estimates.nuisances
+        self._problem = replace(
+            problem,
+            estimates=estimates.unchecked(rho=estimates.rho * sign, within=within),
+            prior=replace(prior, within=prior.within * turn),
+        )
 
     def change_at_worst(self, rule: str, delta: Array) -> float:
         """Return the change in the least coverage over ``delta``, whose first was the worst."""

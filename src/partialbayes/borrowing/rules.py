@@ -136,6 +136,10 @@ class Problem:
         """The adjustment under the prior, which is certainty if no tau was given."""
         return self.restricted if self.prior.tau is None else self.adjustment(self.prior.tau)
 
+    @cached_property
+    def position(self) -> Any:
+        return self.correlations.position(self.estimates.rho)
+
     def adjustment(self, tau: Any) -> Adjustment:
         return Adjustment(self.estimates, self.t, tau, self.prior.within)
 
@@ -255,8 +259,5 @@ class DataDrivenRule:
         return self._by_correlation(1.0, worst_risk, self.rule)
 
     def _by_correlation(self, uncorrelated: float, solve: Any, *arguments: Any) -> Array:
-        correlations = self.problem.correlations
-        values = read_between(
-            correlations.table(solve, *arguments), correlations.position(self._rho)
-        )
-        return np.where(self._rho == 0, uncorrelated, values)
+        table = self.problem.correlations.table(solve, *arguments)
+        return np.where(self._rho == 0, uncorrelated, read_between(table, self.problem.position))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from partialbayes.borrowing.adaptive import adaptive_rule
-from partialbayes.borrowing.shrinkers import DATA_DRIVEN
+from partialbayes.borrowing.shrinkers import DATA_DRIVEN, NEGLIGIBLE_RHO
 from partialbayes.core.results import format_number
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def headline(result: Borrowing) -> str:
 
 def one_row(result: Borrowing) -> list[str]:
     notes = [*_data_driven(result), *_estimated(result)]
-    if not np.any(result.estimates.rho):
+    if np.abs(result.estimates.rho).max() < NEGLIGIBLE_RHO:
         notes.append(
             "The two estimates are uncorrelated, so a prior on alpha gains nothing and risks "
             "nothing."
@@ -82,7 +82,7 @@ def _trade(result: Borrowing, rule: str) -> list[str]:
 
 def _data_driven(result: Borrowing) -> list[str]:
     rules = [rule for rule in result.rules if rule in DATA_DRIVEN]
-    if not rules or result.estimates.rho == 0:
+    if not rules or abs(result.estimates.rho) < NEGLIGIBLE_RHO:
         return []
     widths = result.table.loc[rules, "width"]
     span = " to ".join(dict.fromkeys(f"{width:.2f}" for width in (widths.min(), widths.max())))

@@ -28,7 +28,7 @@ _LOOKS: dict[str, tuple[str, Any]] = {
     "pretest": (style.SKY, ":"),
     "adaptive": (style.VERMILION, (0, (5, 1))),
 }
-_SHOWN_POINTS = 5000
+_SHOWN_POINTS = 2000
 _RISK = "mean squared error / the MLE's"
 
 
@@ -110,7 +110,8 @@ def _look(rule: str) -> dict[str, Any]:
 
 
 def _legend(axes: Axes, columns: int) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize="small")
+    tight = {"fontsize": "small", "columnspacing": 0.8, "handletextpad": 0.4, "borderaxespad": 0}
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **tight)
 
 
 def _label(name: str) -> str:
@@ -135,7 +136,7 @@ def _risk(axes: Axes, result: Borrowing) -> None:
     estimates, prior, t = result.estimates, result.prior, float(result.problem.t)
     se, centre = float(estimates.alpha_se), float(prior.alpha0)
     rules = [rule for rule in result.rules if rule not in WITH_ZETA] or ["mle"]
-    lead = next((rule for rule in ("partial", "adaptive", *rules[::-1]) if rule in rules))
+    lead = next(rule for rule in ("partial", "adaptive", *rules[::-1]) if rule in rules)
     even = result.table["break_even"].get(lead, np.inf) / se
     reach = max(6, 1.15 * abs(t), 1.3 * even if even < 1e3 else 0)
     delta = np.union1d(np.linspace(-reach, reach, 201), np.linspace(-6, 6, 121))
@@ -145,7 +146,7 @@ def _risk(axes: Axes, result: Borrowing) -> None:
         axes.plot(centre + se * delta, curve, **_look(rule))
     if even < 1e3:
         marks = centre + se * even * np.array([-1, 1])
-        label = f"break-even ({lead})"
+        label = f"{lead} breaks even"
         axes.plot(marks, [1, 1], "D", color=_LOOKS[lead][0], mec="white", label=label)
     top = 1.1 * max([1.4, *(result.table.loc[r, "worst_risk"] for r in rules if r in DATA_DRIVEN)])
     observed = float(estimates.alpha)
@@ -214,19 +215,22 @@ def _own_gain(axes: Axes, result: Borrowing) -> None:
     _gain(axes, float(estimates.rho))
     if tau is not None and set(WITH_TAU) & set(result.rules):
         weight = 1 - float(share_kept(estimates.alpha_se, tau))
-        axes.axvline(weight, color=style.BLACK, linestyle=":", label="your w")
+        axes.axvline(weight, color=style.BLACK, gapcolor="white", linestyle="--", label="your w")
         _legend(axes, 2)
 
 
 def _shifts(axes: Axes, result: Borrowing) -> None:
     estimates, t = result.estimates, result.problem.t
-    rows = slice(None, None, -(-estimates.beta.size // _SHOWN_POINTS))
     single = estimates.nuisances == 1
-    x = (t * np.sign(estimates.rho) if single else result.problem.restricted.shift)[rows]
+    x = t * np.sign(estimates.rho) if single else result.problem.restricted.shift
+    rows = np.argsort(x)
+    if len(rows) > 3 * _SHOWN_POINTS:  # thin the crowded middle, and keep both tails whole
+        low, middle, high = np.split(rows, [_SHOWN_POINTS, -_SHOWN_POINTS])
+        rows = np.r_[low, middle[:: len(middle) // _SHOWN_POINTS], high]
     shown = [rule for rule in ("partial", "adaptive") if rule in result.rules] or result.rules[-1:]
     for rule, marker in zip(shown, ".x", strict=False):
         shift = (result.estimate[rule].to_numpy() - estimates.beta) / estimates.beta_se
-        axes.plot(x, shift[rows], marker, color=_LOOKS[rule][0], ms=3, alpha=0.6, label=rule)
+        axes.plot(x[rows], shift[rows], marker, color=_LOOKS[rule][0], ms=3, alpha=0.6, label=rule)
     along = "alpha's distance from its prior mean, in se, signed as rho"
     axes.set(
         xlabel=along if single else "the MLE less restricted, in its se",
