@@ -63,7 +63,7 @@ def scouted_modes(
 
     ``starts`` holds each data set's chains in turn. If they all share one of several modes that
     matter, the last is sent to another, so that R-hat shows it. A lone chain cannot be, so each
-    data set's rival mode is returned as well, ``found`` where its one chain has yet to visit it.
+    data set's two largest modes are returned too, ``found`` where its one chain must visit both.
     """
     homes = np.arange(len(scouts))
     starts = starts.reshape(len(scouts), -1, density.size)
@@ -88,19 +88,20 @@ def scouted_modes(
     rivals = elsewhere & (below < _WORTH_VISITING)
     unvisited = rivals.any(axis=1) & ~away.any(axis=1)
     rival = np.where(rivals, mass, -np.inf).argmax(axis=1)
+    pair = np.column_stack([best, rival])
     if chains > 1:
         chosen[unvisited, -1], unvisited = rival[unvisited], np.zeros_like(unvisited)
     return (
         Modes(*(part[homes[:, None], chosen].reshape(-1, *part.shape[2:]) for part in modes)),
-        Modes(*(part[homes, rival] for part in modes))._replace(found=unvisited),
+        Modes(*(part[homes[:, None], pair] for part in modes))._replace(found=unvisited),
     )
 
 
 def missed(rivals: Modes | None, datasets: Any, positions: Array) -> Any:
-    """Return the rows of ``positions`` (dataset, chain, draw, size) that never near their rival."""
+    """Return the rows of ``positions`` (dataset, chain, draw, size) that miss one of two modes."""
     if rivals is None:
         return []
     rows = np.flatnonzero(rivals.found[datasets])
-    offsets = positions[rows, 0] - rivals.point[datasets[rows], None]
-    distances = np.square(np.linalg.solve(rivals.factor[datasets[rows]], offsets.mT)).sum(axis=1)
-    return rows[~(distances.min(axis=1) < 2 * positions.shape[-1])]
+    offsets = positions[rows, :1] - rivals.point[datasets[rows], :, None]
+    distances = np.square(np.linalg.solve(rivals.factor[datasets[rows]], offsets.mT)).sum(axis=2)
+    return rows[~(distances.min(axis=2) < 2 * positions.shape[-1]).all(axis=1)]
