@@ -86,7 +86,7 @@ def scouted_modes(
     lost = any_found & away.all(axis=1)
     chosen[lost, 0] = best[lost]
     rivals = elsewhere & (below < _WORTH_VISITING)
-    unvisited = rivals.any(axis=1) & ~away.any(axis=1)
+    unvisited = rivals.any(axis=1) & (~away.any(axis=1) | (chains == 1))
     rival = np.where(rivals, mass, -np.inf).argmax(axis=1)
     pair = np.column_stack([best, rival])
     if chains > 1:
