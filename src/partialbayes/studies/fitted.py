@@ -44,10 +44,9 @@ class Fitted:
             observed = [rv.name for rv in model.observed_RVs]
             data = _named(example, observed)
             feeds = data_feeds(model, data, everywhere=True)
-            density = fed_density(model, feeds, data)
+            density, held = fed_density(model, feeds, data)
             digests.add(density_digest(density))
-            held = (np.array_equal(density.graph.data[s], data[n]) for s, n in feeds.items())
-            if len(digests) > 1 or (built and not all(held)):
+            if len(digests) > 1 or (built and not held):
                 raise ValueError(
                     "its model must use the data only as observed values or pm.Data, unchanged and "
                     "under their own names. For any other model, give a function that calls sample"

@@ -49,7 +49,7 @@ def prepare(
     truth, data = next(pilots("the simulator", lambda seed: draw(np.random.default_rng(seed))))
     found = truth | data
     feeds = data_feeds(model, found, everywhere=not isinstance(draw, Forward))
-    density = fed_density(model, feeds, found)
+    density, _ = fed_density(model, feeds, found)
     data = {name: found[name] for name in (*feeds.values(), *data)}
     parameters = _parameters(density, {n: v for n, v in truth.items() if n not in data})
     source = Source(draw, Simulated(parameters, data))

@@ -50,18 +50,27 @@ def _slots(name: str, value: Any, sources: list[Any], new: Any, everywhere: bool
     )
 
 
-def fed_density(model: Any, feeds: Mapping[str, str], data: Mapping[str, Any]) -> Density:
-    """Return the model's density for data sets like ``data``, or refuse them."""
+def fed_density(
+    model: Any, feeds: Mapping[str, str], data: Mapping[str, Any]
+) -> tuple[Density, bool]:
+    """Return the density for data sets like ``data``, and whether the model already held these.
+
+    The engine tries a model on its own data, which may be mere zeros, so ``data`` take their place.
+    """
     density = log_density(model, varying=tuple(feeds))
+    own = density.graph.data
     for slot, name in feeds.items():
-        given, expected = np.shape(data[name]), density.graph.data[slot].shape
-        if given != expected:
+        if (shape := np.shape(data[name])) != own[slot].shape:
             raise ValueError(
-                f"the simulator gives {name} with shape {given}, but the model's {slot} has "
-                f"shape {expected}"
+                f"the simulator gives {name} with shape {shape}, but the model's {slot} has "
+                f"shape {own[slot].shape}"
             )
-    density.checked_stack({slot: np.asarray(data[name])[None] for slot, name in feeds.items()})
-    return density
+    stack = density.checked_stack({slot: np.asarray(data[n])[None] for slot, n in feeds.items()})
+    example = {slot: np.asarray(values[0]) for slot, values in stack.items()}
+    held = all(np.array_equal(own[slot], values) for slot, values in example.items())
+    return replace(density, graph=replace(density.graph, data=own | example)).with_stack(
+        stack
+    ), held
 
 
 def fit_outcomes(fits: Fits) -> tuple[np.ndarray, np.ndarray]:

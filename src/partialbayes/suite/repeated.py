@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from partialbayes.studies import Study
 
 FAMILY, N = BivariateNormal(rho=0.8, tau=0.3), 10
-ALPHAS, REPLICATES, DRAWS = (0.0, 0.4, 0.8, 1.2), 300, 500
+ALPHAS, REPLICATES, DRAWS = (0.0, 0.5, 1.0), 300, 500
 BREAK_EVEN = math.sqrt(2 * FAMILY.tau**2 + 1 / N)
 
 _WEIGHT = N / (N + FAMILY.tau**-2)
 _VARIANCE = (1 - (1 - _WEIGHT**2) * FAMILY.rho**2) / N
 _MOST_LOST = 0.1
-_SKEW_ALLOWANCE = 10  # the break-even's z has heavier tails than a normal: four times, at 4 sds
+_SKEW_ALLOWANCE = 10  # the break-even's z has heavier tails than a normal: five times, at 4 sds
 
 
 def exact_mse(alpha: Any) -> Any:
