@@ -245,7 +245,7 @@ class HierarchicalNormal(Family):
             "y": y,
             "se": se,
             "mu0": self.mu0 - summary.origin,
-            "mu_precision": self.sigma0**-2,
+            "mu_weight": 1 / self.sigma0,
             "unit": min(max(y.std(), se.min()), self.tau_scale),
             "cauchy_weight": self._cauchy / self.tau_scale,
             "normal_weight": (not self._cauchy) / self.tau_scale,
@@ -258,23 +258,20 @@ class HierarchicalNormal(Family):
 
         from .graphs import free
 
-        # Centred coordinates make a funnel when the groups are alike, and non-centred ones when
-        # they differ. Precision weights move between the two. They only change coordinates: the
-        # density is prior times likelihood times Jacobian, and would be right with any weights.
+        # Centred coordinates make a funnel when tau is small, and non-centred ones when it is
+        # large. So theta is measured from mu in taus at one end, and from y in ses at the other.
+        # The blend is not the posterior's own shrinkage, which the sampler has to find.
         log_tau = free("tau", given.unit)
         tau = given.unit * pt.exp(log_tau)
-        weights = 1 / (tau**2 + given.se**2)
-        total = weights.sum() + given.mu_precision
-        mu = ((weights * given.y).sum() + given.mu_precision * given.mu0) / total
-        mu += free("mu", given.unit) / pt.sqrt(total)
-        standard = tau * weights * (given.y - mu)
-        standard += given.se * pt.sqrt(weights) * free("theta", given.y)
+        reach, blend = 1 / (1 / (tau + given.se.min()) + given.mu_weight), 1 / (tau + given.se)
+        mu = reach * (given.mu_weight * given.mu0 + free("mu", given.unit))
+        standard = blend * (given.y - mu + given.se * free("theta", given.y))
         theta = mu + tau * standard
         pm.Deterministic("mu", given.origin + mu)
         pm.Deterministic("tau", tau)
         pm.Deterministic("theta", given.origin + theta)
-        pm.Potential("jacobian", log_tau + 0.5 * (pt.log(weights).sum() - pt.log(total)))
-        pm.Potential("mu_prior", -0.5 * given.mu_precision * (mu - given.mu0) ** 2)
+        pm.Potential("jacobian", log_tau + pt.log(reach) + pt.log(blend).sum())
+        pm.Potential("mu_prior", -0.5 * (given.mu_weight * (mu - given.mu0)) ** 2)
         cauchy, normal = given.cauchy_weight * tau, given.normal_weight * tau
         pm.Potential("tau_prior", -pt.log1p(cauchy**2) - 0.5 * normal**2)
         pm.Potential("theta_prior", -0.5 * standard**2)
