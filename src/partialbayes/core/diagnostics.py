@@ -40,9 +40,9 @@ def convergence(draws: Any) -> Convergence:
     folded, _ = _normal_scores(np.abs(halves - median[:, None, None]))
     if rows.shape[-1] % 2:
         ordered = np.sort(rows.reshape(len(rows), -1))
-    tails = np.stack([halves <= _quantile(ordered, p)[:, None, None] for p in _TAILS])
-    tail_ess = _ess(tails.reshape(-1, *halves.shape[1:])).reshape(2, -1).min(axis=0)
-    found = (np.fmax(_rhat(scores), _rhat(folded)), _ess(scores), tail_ess)
+    tails = [halves <= _quantile(ordered, p)[:, None, None] for p in _TAILS]
+    ess = _ess(np.concatenate([scores, *tails])).reshape(3, -1)
+    found = (np.fmax(_rhat(scores), _rhat(folded)), ess[0], ess[1:].min(axis=0))
     return Convergence(*(np.where(valid, values, np.nan).reshape(shape) for values in found))
 
 

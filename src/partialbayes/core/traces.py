@@ -55,9 +55,9 @@ def _index(dim: Any, labels: np.ndarray) -> PandasIndex:
 
 def build_trace(**groups: xr.Dataset) -> xr.DataTree:
     """Join groups such as ``posterior`` and ``sample_stats``, leaving out empty ones."""
-    return xr.DataTree(
-        children={name: xr.DataTree(group) for name, group in groups.items() if group.data_vars}
-    )
+    tree = xr.DataTree()  # given its children here, it would copy them
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items() if group.data_vars}
+    return tree
 
 
 def load_trace(source: Any) -> xr.DataTree:

@@ -178,7 +178,9 @@ class Chains:
         )
         if caution:
             self.workers.expect(len(rows) * steps)
-        each = max(1, min(most_chains, most_rows // steps, -(-len(rows) // self.workers.count)))
+        brief = len(rows) * steps < most_rows // 8  # not worth handing to other threads
+        share = len(rows) if brief else -(-len(rows) // self.workers.count)
+        each = max(1, min(most_chains, most_rows // steps, share))
         parts = [slice(first, first + each) for first in range(0, len(rows), each)]
         run = functools.partial(
             self._run, rows, found, np.array([target_accept, caution]), most_chains, most_rows

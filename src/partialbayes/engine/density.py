@@ -93,7 +93,7 @@ class Density:
         arrays = {}
         for name, value in data.items():
             old = self.graph.data[name]
-            arrays[name] = np.broadcast_to(np.asarray(value, old.dtype), old.shape)
+            arrays[name] = np.asarray(value, old.dtype).reshape(old.shape)
         return replace(self, data={**self.data, **arrays})
 
     def checked_stack(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -169,9 +169,8 @@ class Density:
         if kind not in self._programs:
             if shapes is None:
                 shapes = () if kind == "start" else self.shapes
-            stacked = tuple(name in self.varying for name in self.data)
-            key = (self.key, kind, stacked)
-            lower = functools.partial(self._lower, kind, shapes, stacked)
+            key = (self.key, kind, self._layout)
+            lower = functools.partial(self._lower, kind, shapes)
             executable = compiled(key, lower, stable=self.graph.key is not None)
             self._programs[kind] = executable, executable.args_info[0], executable.out_info
         return self._programs[kind]
@@ -182,13 +181,27 @@ class Density:
     def run(self, kind: str, *arguments: Any) -> Any:
         """Call a program that ``program`` has returned, on this density's data."""
         with double_precision():
-            return self._programs[kind][0](*arguments, list(self.data.values()))
+            return self._programs[kind][0](*arguments, self._arguments)
 
-    def _lower(self, kind: str, shapes: Any, stacked: tuple[bool, ...]) -> Any:
+    @functools.cached_property
+    def _layout(self) -> tuple[str, ...]:
+        """How each slot is passed. An argument costs microseconds, so single numbers share one."""
+        return tuple(
+            "stacked" if name in self.varying else "packed" if _is_number(value) else "whole"
+            for name, value in self.graph.data.items()
+        )
+
+    @functools.cached_property
+    def _arguments(self) -> tuple[Array, list[Any]]:
+        slots = list(zip(self._layout, self.data.values(), strict=True))
+        numbers = np.array([value for how, value in slots if how == "packed"], np.float64)
+        return numbers, [None if how == "packed" else value for how, value in slots]
+
+    def _lower(self, kind: str, shapes: Any) -> Any:
         from partialbayes.engine.programs import lower
 
         try:
-            return lower(kind, self.graph, shapes, stacked, list(self.data.values()))
+            return lower(kind, self.graph, shapes, self._layout, self._arguments)
         except Exception as error:
             cause = str(error).strip().split("\n")[0][:300]
             raise ValueError(
@@ -215,6 +228,10 @@ class Density:
             for array, buffer in zip(found, buffers, strict=True):
                 array[part] = np.asarray(buffer)[:used]
         return [array.reshape(leading + array.shape[1:]) for array in found]
+
+
+def _is_number(value: np.ndarray) -> bool:
+    return value.shape == () and value.dtype == np.float64
 
 
 def padded(array: np.ndarray, rows: int) -> np.ndarray:

@@ -26,12 +26,14 @@ _MOST_ROWS = 8192
 _GENERATOR = jax_generator()
 
 
-def lower(kind: str, graph: Graph, shapes: Shapes, stacked: Sequence[bool], data: Any) -> Any:
-    """Trace one program. ``stacked`` says which of ``data`` have a leading axis of data sets."""
-    size = sum(map(math.prod, shapes))
+def lower(kind: str, graph: Graph, shapes: Shapes, layout: Sequence[str], data: Any) -> Any:
+    """Trace one program. ``data`` is an example of its last argument, as ``layout`` describes."""
+    size, stacked = sum(map(math.prod, shapes)), [how == "stacked" for how in layout]
     work = size + sum(value.size for value in graph.data.values())
 
-    def binder(function: Curried, arrays: Any) -> Callable[[Any], Any]:
+    def binder(function: Curried, arguments: Any) -> Callable[[Any], Any]:
+        numbers = iter(arguments[0])
+        arrays = [next(numbers) if array is None else array for array in arguments[1]]
         if not any(stacked):
             bound = function(arrays)
             return lambda _: bound
