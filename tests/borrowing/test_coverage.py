@@ -104,6 +104,21 @@ def test_ten_pairs_with_an_estimated_covariance(rho):
         assert (abs(rates - stated) < 4 * np.sqrt(stated * (1 - stated) / REPLICATES)).all()
 
 
+@pytest.mark.parametrize("level", [0.8, 0.99])
+def test_other_levels_at_ten_pairs(level):
+    estimates, _ = samples_of_pairs(unit(0.5), 10, seed=7)
+    rates = [covered(estimates, alpha0=d, level=level, rules=DATA_DRIVEN) for d in DELTAS]
+    assert np.min(rates) >= level - 3 * np.sqrt(level * (1 - level) / REPLICATES)
+
+
+def test_far_from_the_prior_an_interval_covers_only_if_its_slope_is_not_significant():
+    estimates, truth = samples_of_pairs(unit(0.6), 10, seed=8)
+    rules = ["restricted", "partial"]
+    rates = covered(estimates, tau=1, alpha0=1e4, rules=rules)
+    stated = pb.borrow(truth, 1, rules=rules).table["worst_coverage"]
+    assert rates.to_numpy() == pytest.approx(stated.to_numpy(), abs=4 * 0.5 / np.sqrt(REPLICATES))
+
+
 def test_treating_an_estimated_covariance_as_known_fails():
     estimates, _ = samples_of_pairs(unit(0.5), 10, seed=2)
     careless = pb.Estimates(estimates.alpha, estimates.beta, estimates.cov)

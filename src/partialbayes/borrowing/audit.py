@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import erf
 
-from partialbayes.borrowing.integrals import normal_quantile
+from partialbayes.borrowing.integrals import FAR, normal_quantile
 from partialbayes.borrowing.resampling import Replicates
 from partialbayes.borrowing.rules import WITH_ZETA, PriorRule, Problem
 from partialbayes.borrowing.shrinkers import DATA_DRIVEN, NEGLIGIBLE_RHO, critical_value, shrinker
@@ -49,6 +49,10 @@ def _with_prior(problem: Problem, rule: str, replicates: Replicates) -> dict[str
         found["break_even"] = math.nan  # it depends on beta
     elif noise > 0:
         found["break_even"] = unit * math.sqrt(saved / noise)
+        if estimates.wishart:  # the interval widens with the bias, so a weak slope still covers
+            far = np.array([FAR / math.sqrt(noise)])
+            single = estimates.nuisances == 1
+            found["worst_coverage"] = replicates.change_at_worst(rule, far) if single else math.nan
     if prior.tau is None:
         return found
     # A credible interval's variance is its rule's mean squared error under the same priors.
@@ -56,7 +60,7 @@ def _with_prior(problem: Problem, rule: str, replicates: Replicates) -> dict[str
     if rule == "restricted":
         spread = np.ravel(adjustment.pull * np.where(adjustment.pull == 0, 0, prior.tau))
         spread = spread / estimates.alpha_se
-        error += spread @ prior.within @ spread if np.abs(spread).max() < 1e100 else math.inf
+        error += float(spread @ prior.within @ spread) if np.abs(spread).max() < 1e100 else math.inf
     found["gain"] = 1 - error
     reach = normal_quantile(problem.level) * math.sqrt(claimed / error) if error else math.inf
     found["prior_coverage"] = erf(reach / math.sqrt(2)) + replicates.change_over_prior(rule)

@@ -137,7 +137,7 @@ def _linear_benefit(rule: str, grid: _Grid, spread: Array) -> tuple[Array, ...]:
 def _data_driven_benefit(rule: str, grid: _Grid, spread: Array) -> tuple[Array, ...]:
     def summarise(curve: Shrinker, spread: Array) -> list[Array]:
         mean = np.vectorize(lambda one: curve.under_normal_prior(one, 0.0, 1.0)[0])(spread)
-        return np.broadcast_arrays(curve.error(0.0), mean, curve.break_even)
+        return list(np.broadcast_arrays(curve.error(0.0), mean, curve.break_even))
 
     best, mean, even = grid.by_rho(rule, summarise, spread)
     share, even = grid.rho**2, np.where(grid.rho == 0, np.inf, even)

@@ -18,7 +18,7 @@ def coefficients(fit: Any, target: str, nuisance: Sequence[str]) -> tuple[Array,
             "fit must be a fitted statsmodels model, with params and cov_params(): "
             f"got {type(fit).__name__}; call its .fit() first"
         )
-    model = getattr(fit, "model", None)
+    model: Any = getattr(fit, "model", None)
     names = list(fit.params.index if hasattr(fit.params, "index") else model.exog_names)
     wanted = [*nuisance, target]
     for name in wanted:

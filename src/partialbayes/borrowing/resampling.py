@@ -1,7 +1,7 @@
 """How estimating the covariance changes an interval's coverage.
 
 The whole procedure is repeated at evenly spread quasi-random points of the sampling distribution,
-with the covariance estimated and with it known. The difference is good to about 0.001.
+with the covariance estimated and with it known. The difference is good to about 0.002.
 """
 
 import math
@@ -113,7 +113,8 @@ class Replicates:
         )
         if not given.wishart:
             return replace(self._known, estimates=estimates)
-        usual = Correlations.spanning(*np.quantile(np.abs(rho), [0.01, 0.97]), _COARSE)
+        least, most = np.quantile(np.abs(rho), [0.01, 0.97])
+        usual = Correlations.spanning(least, most, _COARSE)
         return replace(self._known, estimates=estimates, correlations=usual)
 
 

@@ -123,15 +123,17 @@ class Borrowing(Result):
     def table(self) -> pd.DataFrame:
         values = self._compute(("estimate", "se", "half_width", None, "weight", "worst_risk"))
         np.add(values[0], values[2], out=values[3])
-        width = None if self.estimates.many else values[2, :, 0] / self._mle_half_width
+        half_width = values[2, :, 0].copy()
         np.subtract(values[0], values[2], out=values[2])
         flat = values.reshape(len(values), -1).T
         if self.estimates.many:
             index = pd.MultiIndex.from_product([self._rule_index, self._row_index])
             return pd.DataFrame(flat, index=index, columns=_ROW_COLUMNS, copy=False)
         audits = audit(self.problem, self.rules)
-        columns = {name: [float(row[name]) for row in audits] for name in audits[0]}
-        columns |= dict(zip(_ROW_COLUMNS, flat.T, strict=True), width=width)
+        columns: dict[str, Any] = {name: [float(row[name]) for row in audits] for name in audits[0]}
+        columns |= dict(zip(_ROW_COLUMNS, flat.T, strict=True))
+        columns["width"] = half_width / (self.problem.quantile() * self.estimates.beta_se)
+        columns["prior_coverage"] = np.clip(columns["prior_coverage"], 0, 1)
         return pd.DataFrame({name: columns[name] for name in _COLUMNS}, index=self._rule_index)
 
     def row(self, position: int) -> Borrowing:
@@ -165,10 +167,6 @@ class Borrowing(Result):
         from partialbayes.plots.borrowing import borrowing_plot
 
         return borrowing_plot(self)
-
-    @property
-    def _mle_half_width(self) -> Array:
-        return self.problem.quantile() * self.estimates.beta_se
 
     @property
     def _rule_index(self) -> pd.Index:

@@ -67,7 +67,7 @@ def _trade(result: Borrowing, rule: str) -> list[str]:
         word = "gain" if row["gain"] >= 0 else "loss"
         gain += f"; averaged over the prior, the {word} is {abs(row['gain']):.1%}"
     if np.isinf(row["worst_risk"]):
-        worst = "its error grows without bound and its interval stops covering"
+        worst = "its error grows without bound and its interval covers less and less"
     else:
         worst = f"its mean squared error is at most {row['worst_risk']:.3g} times the MLE's"
     if np.isnan(row["break_even"]):

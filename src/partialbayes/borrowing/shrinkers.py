@@ -32,7 +32,7 @@ _FIXED = {
     "empirical": _ridge(1.0),
     "marginal_ml": Shrinker(
         lambda t: t / np.maximum(t * t, 1),
-        lambda t: (np.abs(t) > 1) * (1 + 1 / np.maximum(t * t, 1)),
+        lambda t: np.where(np.abs(t) > 1, 1 + 1 / np.maximum(t * t, 1), 0.0),
         knot=1.0,
     ),
     "pretest": Shrinker(

@@ -159,9 +159,10 @@ def _risk(axes: Axes, result: Borrowing) -> None:
 
 def _against_tau(axes: Axes, result: Borrowing) -> None:
     estimates, prior, single = result.estimates, result.prior, result.estimates.nuisances == 1
-    given = prior.tau is not None and bool(np.all((prior.tau > 0) & np.isfinite(prior.tau)))
-    unit = prior.tau if given and not single else estimates.alpha_se
-    own = float(np.ravel(prior.tau / unit)[0]) if given else 1.0
+    tau = np.zeros(()) if prior.tau is None else prior.tau
+    given = bool(np.all((tau > 0) & np.isfinite(tau)))
+    unit = tau if given and not single else estimates.alpha_se
+    own = float(np.ravel(tau / unit)[0]) if given else 1.0
     steps = np.geomspace(min(0.03, own / 2), max(30, own * 2), 80)
     x = steps * unit if single else steps
     answers = [
