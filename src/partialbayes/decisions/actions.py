@@ -245,8 +245,8 @@ def _from_draws(sample: Sample, loss: losses.Loss | VectorLoss) -> BayesAction:
         each = (part.evaluate(law.theta, law.target, a) for law, a in pairs)
         if part is loss:
             averages = [
-                Average(math.nan) if optimum.status != "ok" else average(values, part.bounded)
-                for values, optimum in zip(each, optima, strict=True)
+                Average(math.nan) if math.isnan(a) else average(v, part.tail(law, a, v), law.target)
+                for v, (law, a) in zip(each, pairs, strict=True)
             ]
             return BayesAction(loss, laws, sample.labels, sample.shape, optima, errors, averages)
         values: Any = sum(each) / len(laws)
@@ -257,5 +257,5 @@ def _from_draws(sample: Sample, loss: losses.Loss | VectorLoss) -> BayesAction:
         if not np.isfinite(values).all():
             raise ValueError("loss must be finite at every draw, for actions near their median")
         optima = [Optimum(a, math.nan, minimisers=((a, a),)) for a in action.tolist()]
-    whole = [average(values)], float(values.mean())
+    whole = [average(values, values, sample.target)], float(values.mean())
     return BayesAction(loss, laws, sample.labels, sample.shape, optima, errors, *whole)

@@ -26,7 +26,7 @@ _NOTES = {
     "infinite": "No action has a finite least expected loss.",
     "not unique": "Several actions are equally good.",
     "too close": "The best two actions differ by less than the draws can resolve: draw more.",
-    "heavy tail": "A loss has too heavy a tail to average (see pareto_k): its mean may be infinite.",
+    "heavy tail": "A loss has too heavy a tail to average (pareto_k): its mean may be infinite.",
 }
 
 
@@ -162,7 +162,8 @@ def _choose(
     margin = values[others[0]] - values[best] if others else math.inf
     mcse = 0.0
     if isinstance(law, Draws):
-        averages = [average(cost(law.target, action)) for action in actions]
+        each = (cost(law.target, action) for action in actions)
+        averages = [average(losses, losses, law.target) for losses in each]
         columns |= {"mcse": [a.mcse for a in averages], "pareto_k": [a.pareto_k for a in averages]}
         mcse = averages[best].mcse
         if status == "ok" and any(a.heavy for a in averages):

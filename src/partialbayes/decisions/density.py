@@ -1,6 +1,7 @@
 """Expectations under an exact continuous distribution, with divergence told from convergence."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -61,7 +62,9 @@ class Density(Law):
 
     @cached_property
     def _knots(self) -> Array:
-        return np.asarray(self.distribution.ppf(_LEVELS), dtype=np.float64)
+        with warnings.catch_warnings():  # these only place panels, so a rough one will do
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return np.asarray(self.distribution.ppf(_LEVELS), dtype=np.float64)
 
     @cached_property
     def _tails(self) -> list[_Tail]:

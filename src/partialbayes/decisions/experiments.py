@@ -55,7 +55,7 @@ class Experiment(ABC):
 
 @dataclass(frozen=True)
 class Statistic(Experiment):
-    """Any statistic with a known distribution: ``Statistic(lambda theta: stats.expon(0, theta))``."""
+    """A statistic of known distribution, as ``Statistic(lambda theta: stats.expon(0, theta))``."""
 
     of_theta: Callable[[float], Any]
 
@@ -271,7 +271,7 @@ class BinomialSample(_Counted):
 
 @dataclass(frozen=True, kw_only=True)
 class PoissonSample(_Counted):
-    """A count with mean theta × ``exposure``, as the total of that many. Rules receive the count."""
+    """A count with mean theta × ``exposure``, such as a total. Rules receive the count."""
 
     exposure: float = 1.0
     space = (0.0, math.inf)

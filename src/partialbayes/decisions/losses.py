@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from partialbayes.core.diagnostics import mcse_mean
 from partialbayes.core.inputs import Array, as_number
 from partialbayes.decisions import monte_carlo, windows
 from partialbayes.decisions.density import Density
 from partialbayes.decisions.functions import elementwise, require_function
 from partialbayes.decisions.laws import Draws, Law
 from partialbayes.decisions.optimum import Optimum, attained, infinite, search, unattained
-from partialbayes.decisions.quadrature import TOLERANCE
+from partialbayes.decisions.quadrature import TOLERANCE, boundary
 from partialbayes.decisions.vector_losses import (
     AbsoluteDistance,
     SquaredDistance,
@@ -92,6 +91,10 @@ class Loss(ABC):
             draws, lambda a: self.evaluate(draws.theta, draws.target, a), action
         )
 
+    def tail(self, draws: Draws, action: float, losses: Array) -> Array | None:
+        """Return values whose upper tail is as heavy as that of ``losses``; None if bounded."""
+        return None if self.bounded else losses
+
     def _set(self, name: str, **bounds: Any) -> None:
         object.__setattr__(self, name, as_number(name, getattr(self, name), **bounds))
 
@@ -114,7 +117,7 @@ class Squared(Loss):
         return infinite("The posterior has no mean.")
 
     def mcse(self, draws: Draws, action: float) -> float:
-        return float(mcse_mean(draws.target))
+        return monte_carlo.mean_error(draws.target)
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,7 @@ class WeightedSquared(Loss):
 
     def mcse(self, draws: Draws, action: float) -> float:
         weights = self.weights(draws.theta, draws.target)
-        return float(mcse_mean(weights * (draws.target - action)) / weights.mean())
+        return monte_carlo.mean_error(weights * (draws.target - action)) / float(weights.mean())
 
 
 @dataclass(frozen=True)
@@ -229,6 +232,9 @@ class Pinball(_Quantile):
     def __post_init__(self) -> None:
         self._set("probability", above=0, below=1)
 
+    def tail(self, draws: Draws, action: float, losses: Array) -> Array:
+        return np.abs(draws.target - action)  # the two slopes would splice two tails into one
+
     def __call__(self, target: Any, action: Any) -> Array:
         shortfall = np.subtract(target, action, dtype=float)
         return np.maximum(self.probability * shortfall, (self.probability - 1) * shortfall)
@@ -266,7 +272,7 @@ class Linex(Loss):
 
     def mcse(self, draws: Draws, action: float) -> float:
         terms = np.expm1(self.asymmetry * (action - draws.target))
-        return float(mcse_mean(terms)) / abs(self.asymmetry)
+        return monte_carlo.mean_error(terms) / abs(self.asymmetry)
 
 
 class _Window(Loss):
@@ -311,6 +317,18 @@ class Interval(_Window):
     def __call__(self, target: Any, action: Any) -> Array:
         distance = np.abs(np.subtract(target, action, dtype=float))
         return (distance > self.half_width * (1 + 1e-13)).astype(float)  # 0.4 − 0.1 is 0.3
+
+    def solve(self, law: Law) -> Optimum:
+        found = super().solve(law)
+        if found.expected_loss > 0 or not isinstance(law, Density) or law.g is not None:
+            return found
+        if np.isfinite(law.distribution.support()).all():
+            return found
+        # The mass left out has underflowed; it is least where the two ends' densities are equal.
+        logpdf, reach = law.distribution.logpdf, self.half_width
+        lo, hi = np.transpose(found.minimisers[:1])
+        (action,) = boundary(lambda a: logpdf(a - reach) < logpdf(a + reach), lo, hi)
+        return attained([(action, action)], 0.0)
 
     def expected(self, law: Law, action: float, tolerance: float = TOLERANCE) -> float:
         if isinstance(law, Density) and law.g is None:

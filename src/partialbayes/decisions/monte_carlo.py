@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtr
 
-from partialbayes.core.diagnostics import ess_mean
+from partialbayes.core.diagnostics import ess_mean, mcse_mean
 from partialbayes.core.inputs import Array
 from partialbayes.decisions.laws import Draws
 
@@ -15,6 +15,8 @@ CLOSE = 3.0
 """Two actions whose losses differ by fewer Monte Carlo errors than this are too close to call."""
 
 _REPLICATES = 400
+_BLOCKS = 2**15
+_LONGEST_TAIL = 10_000
 
 
 class Average(NamedTuple):
@@ -26,19 +28,47 @@ class Average(NamedTuple):
     ess: float = math.inf
 
 
-def average(values: Array, bounded: bool = False) -> Average:
-    """Judge the mean of losses shaped (chain, draw), by ArviZ's limit on Pareto k."""
-    ess = float(ess_mean(values))
-    if math.isnan(ess):
+def mean_error(values: Array) -> float:
+    """ArviZ's MCSE of the mean of draws shaped (chain, draw).
+
+    Very long chains are first averaged in short blocks, which have the same error and fewer lags.
+    """
+    width = values.shape[1] // _BLOCKS
+    if width > 1:
+        usable = values[:, : values.shape[1] // width * width].reshape(len(values), -1, width)
+        values = np.einsum("cbw->cb", usable, dtype=float) / width
+    return float(mcse_mean(values))
+
+
+def _effective_size(values: Array, mcse: float) -> float:
+    return float(values.var(ddof=1)) / mcse**2 if mcse**2 > 0 else values.size
+
+
+def average(losses: Array, tail: Array | None, target: Array) -> Average:
+    """Judge the mean of losses shaped (chain, draw), by ArviZ's limit on the Pareto k of ``tail``.
+
+    Chains can agree on a symmetric loss while far apart, so the ``target`` is diagnosed too.
+    """
+    if math.isnan(mcse := mean_error(losses)):
         return Average(math.nan)
-    k = math.nan if bounded else _pareto_k(values, ess)
-    limit = min(max(1 - 1 / math.log10(values.size), 0.5), 0.7)
-    return Average(float(values.std(ddof=1)) / math.sqrt(ess), k, k > limit, ess)
+    ess, size = _effective_size(losses, mcse), losses.size
+    limit, k = min(max(1 - 1 / math.log10(size), 0.5), 0.7), math.nan
+    if tail is not None:
+        length = int(min(3 * size / math.sqrt(min(ess, size)), size / 5, _LONGEST_TAIL))
+        k = _pareto_k(tail, length)
+        # A tail that only starts out heavy, as a steep loss on a light posterior does, is no harm.
+        if k > limit and length >= 200 and (farther := _pareto_k(tail, length // 4)) < 0.5:
+            k = farther
+    thinned = target[:, :: 1 + target.shape[1] // 4096]
+    return Average(
+        mcse, k, k > limit, min(ess, ess_mean(np.moveaxis(thinned, (0, 1), (-2, -1))).min())
+    )
 
 
 def quantile_mcse(draws: Draws, probability: float, quantile: float) -> float:
     """ArviZ's MCSE of a quantile: half the gap between two order statistics."""
-    ess, size = float(ess_mean(draws.target <= quantile)), draws.target.size
+    below, size = draws.target <= quantile, draws.target.size
+    ess = _effective_size(below, mean_error(below))
     shares = betaincinv(ess * probability + 1, ess * (1 - probability) + 1, ndtr([-1, 1]))
     ranks = [math.floor(shares[0] * size - 1), math.ceil(shares[1] * size - 1)]
     low, high = draws.order_statistics(ranks)
@@ -69,11 +99,9 @@ def resampled_mcse(draws: Draws, loss: Callable[[float], Array], action: float) 
     return float(np.sqrt(np.mean((grid[np.argmin(mean + noise, axis=1)] - action) ** 2)))
 
 
-def _pareto_k(values: Array, ess: float) -> float:
-    """ArviZ's Pareto k of the upper tail; NaN if the tail is too short or too tied to fit."""
+def _pareto_k(values: Array, tail: int) -> float:
+    """ArviZ's Pareto k of the ``tail`` largest values; NaN if they are too few or too tied."""
     size = values.size
-    efficiency = min(ess / size, 1.0)
-    tail = int(min(3 * math.sqrt(size / efficiency), size / 5))
     if tail < 5:
         return math.nan
     # ArviZ sorts all that it is given, and fits the top fifth if the efficiency is negligible.

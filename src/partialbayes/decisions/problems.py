@@ -9,9 +9,10 @@ import numpy as np
 
 from partialbayes.core.inputs import Array, require
 from partialbayes.decisions import losses
-from partialbayes.decisions.experiments import Experiment, Rule, Statistic
+from partialbayes.decisions.experiments import Experiment, NormalSample, Rule, Statistic
 from partialbayes.decisions.functions import elementwise, require_function
 from partialbayes.decisions.laws import Law
+from partialbayes.decisions.normal_errors import normal_errors
 from partialbayes.decisions.posteriors import exact_laws
 from partialbayes.decisions.simulation import Simulation, apply_rule
 from partialbayes.decisions.vector_losses import VectorLoss
@@ -83,28 +84,35 @@ class Problem:
             )
 
     def _averages(self, name: str, theta: Array, split: bool) -> Array:
-        rule, loss = self.rules[name], self.loss
-        assert isinstance(loss, losses.Loss)
-        target = theta if self.g is None else elementwise("g", self.g, theta)
-        squared = isinstance(loss, losses.Squared)
+        """Return the risk and, if ``split``, the mean error and the mean squared error."""
 
-        def parts(x: Array, index: Any) -> list[Array]:
-            action = elementwise("rule", rule, x)
+        def rule(x: Array) -> Array:
+            action = elementwise("rule", self.rules[name], x)
             if math.isnan(action.min()):
                 where = x[np.isnan(action)][0]
-                raise ValueError(
-                    f"rule {name!r} must be defined for all data: it is nan at {where:g}"
-                )
-            error = action - target[index]
-            if squared:
-                return [error * error, error][: 1 + split]
-            truth = (np.broadcast_to(values[index], x.shape) for values in (theta, target))
-            cost = loss.evaluate(*truth, action)
-            return [cost, error, error * error] if split else [cost]
+                raise ValueError(f"rule {name!r} must be defined for all data: nan at {where:g}")
+            return action
+
+        def errors(x: Array, index: Any) -> list[Array]:
+            error = rule(x) - target[left[index]]
+            return [error * error, error]
+
+        def costs(x: Array, index: Any) -> list[Array]:
+            assert isinstance(self.loss, losses.Loss)
+            action, truth = rule(x), target[index]
+            cost = self.loss.evaluate(*np.broadcast_arrays(theta[index], truth, x)[:2], action)
+            return [cost, action - truth, (action - truth) ** 2] if split else [cost]
 
         with np.errstate(all="ignore"):
-            found = self.experiment.averages(theta, parts)
-        return found[[0, 1, 0]] if squared and split else found
+            target = theta if self.g is None else elementwise("g", self.g, theta)
+            if not isinstance(self.loss, losses.Squared):
+                return self.experiment.averages(theta, costs)
+            found = np.full((2, len(theta)), np.nan)
+            if isinstance(self.experiment, NormalSample):
+                found = normal_errors(rule, self.experiment.se, theta, target)
+            if (left := np.flatnonzero(np.isnan(found[0]))).size:
+                found[:, left] = self.experiment.averages(theta[left], errors)
+        return found[[0, 1, 0]]
 
     def risk(self, name: str, theta: Array) -> Array:
         """Return one rule's exact risk at parameters of any shape."""

@@ -6,7 +6,7 @@ with a finite number; ``quad_vec`` and ``cubature`` make every integral pay for 
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -20,6 +20,19 @@ _ORDER = 20
 _QUARTERS = np.linspace(0, 1, 5)
 _MOST_ROUNDS = 26
 _MOST_PANELS = 20_000
+
+
+type Integrand = Callable[[Array, Array, Any], Array]
+
+
+class Round(NamedTuple):
+    """Panels, the first part's values on them, and which of them were split further."""
+
+    lo: Array
+    hi: Array
+    owner: Any
+    values: Array
+    rough: Any
 
 
 def _rule() -> tuple[Array, Array]:
@@ -61,42 +74,45 @@ def assess(values: Array, lo: Array, hi: Array) -> tuple[Array, Array, Array, Ar
 
 
 def integrate(
-    integrand: Callable[[Array, Array, Any], Array],
-    lo: Array,
-    hi: Array,
-    owner: Any,
-    tolerance: Any = TOLERANCE,
+    integrand: Integrand, lo: Array, hi: Array, owner: Any, tolerance: Any = TOLERANCE
 ) -> Array:
     """Integrate over panels, each of which belongs to the integral numbered by ``owner``.
 
     ``integrand(lo, hi, owner)`` gives values shaped (part, panel, node) at ``panel_nodes``; the
     result is shaped (part, integral). A pole that cannot be integrated gives an infinity.
     """
+    return refine(integrand, lo, hi, owner, tolerance)[0]
+
+
+def refine(
+    integrand: Integrand, lo: Array, hi: Array, owner: Any, tolerance: Any = TOLERANCE
+) -> tuple[Array, list[Round]]:
+    """Return what ``integrate`` does, and the rounds of subdivision that led to it."""
     count = int(owner.max()) + 1
-    tolerance = np.broadcast_to(tolerance, count)
+    kept, rounds = np.zeros(1), []  # the integrals, their errors and those of the absolute values
 
     def totals(parts: Array) -> Array:
-        return np.stack([np.bincount(owner, part, count) for part in parts])
+        rows = parts.size // len(owner)
+        bins = (owner + count * np.arange(rows)[:, None]).ravel()
+        return np.bincount(bins, parts.ravel(), rows * count).reshape(*parts.shape[:-1], count)
 
-    total: Any = 0.0
-    size: Any = 0.0
-    doubt: Any = 0.0
     for remaining in reversed(range(_MOST_ROUNDS)):
-        value, error, magnitude, rounding = assess(integrand(lo, hi, owner), lo, hi)
-        scale = size + totals(magnitude)
-        rough = (error > (tolerance * scale)[:, owner] + rounding).any(axis=0) & (remaining > 0)
-        if rough.sum() > _MOST_PANELS + 100 * count:
-            if np.any(totals(error * rough) > 1e-5 * scale):
+        values = integrand(lo, hi, owner)
+        *sums, rounding = assess(values, lo, hi)
+        scale = kept[-1] + totals(sums[2])
+        rough = (sums[1] > (tolerance * scale)[:, owner] + rounding).any(axis=0) & (remaining > 0)
+        if (many := np.count_nonzero(rough)) > _MOST_PANELS + 100 * count:
+            if np.any(totals(sums[1] * rough) > 1e-5 * scale):
                 raise ValueError("the loss, rule or g jumps or oscillates too often to integrate")
-            rough[:] = False
-        total = total + totals(np.where(rough, 0, value))
-        size = size + totals(np.where(rough, 0, magnitude))
-        doubt = doubt + totals(np.where(rough, 0, error))
-        if not rough.any():
+            rough[:], many = False, 0
+        kept = kept + totals(np.where(rough, 0, sums))
+        rounds.append(Round(lo, hi, owner, values[0], rough))
+        if not many:
             break
         lo, hi = quarters(lo[rough], hi[rough])
         owner = np.repeat(owner[rough], 4)
-    return np.where(doubt > 2e-3 * size, np.copysign(np.inf, total), total)
+    total, doubt, size = kept
+    return np.where(doubt > 2e-3 * size, np.copysign(np.inf, total), total), rounds
 
 
 def beyond(probes: Array, total: float) -> float:

@@ -1,5 +1,6 @@
 """Losses that judge a vector of estimates as a whole, along the last axis."""
 
+import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -44,8 +45,8 @@ class VectorLoss(ABC):
         rows = draws.reshape(-1, draws.shape[-1])
         pilot = rows[:: max(len(rows) // _PILOT, 1)]
         action = self.minimise(rows, self.minimise(pilot, np.median(pilot, axis=0)))
-        ess = float(ess_mean(np.moveaxis(draws[:, :_PILOT], -1, 0)).min())
         # The error of a smooth problem falls as 1/sqrt(n), so some of the draws can measure it.
+        ess = float(ess_mean(np.moveaxis(draws[:, :_PILOT], -1, 0)).min())
         used = draws[:, :_PILOT].reshape(-1, draws.shape[-1])
         edges = itertools.pairwise(batch_starts(len(used), ess, most=24))
         batches = np.array([self.minimise(used[lo:hi], action) for lo, hi in edges])
@@ -73,30 +74,58 @@ class SupremumDistance(VectorLoss):
     """The largest absolute error. Its best action depends on the joint posterior."""
 
     def __call__(self, target: Any, action: Any) -> Array:
-        return np.abs(np.subtract(target, action, dtype=float)).max(axis=-1)
+        target, action = np.broadcast_arrays(target, action)
+        errors = (
+            np.subtract(target[..., j], action[..., j], dtype=float)
+            for j in range(target.shape[-1])
+        )
+        return functools.reduce(np.maximum, map(np.abs, errors))
 
     def minimise(self, rows: Array, start: Array) -> Array:
-        from scipy.optimize import minimize
+        """Search a box around ``start``, and move the box while the answer is on its edge."""
+        scale = float(np.mean(self(rows[:_PILOT], start)))
+        # Many draws have been through a pilot, whose answer is already this close.
+        radius = 2 / math.sqrt(_PILOT) if len(rows) > 4 * _PILOT else 1.0
+        while scale > 0:
+            step = _supremum_step(rows, start, scale, radius)
+            start = start + scale * step
+            if np.abs(step).max() < 0.999 * radius:
+                break
+            radius *= 2
+        return start
 
-        columns = np.ascontiguousarray((rows - start).T)
-        scale = float(np.median(np.abs(columns[:, :_PILOT]).max(axis=0))) or np.abs(columns).max()
-        if scale == 0:
-            return start
-        columns /= scale
 
-        def objective(step: Array) -> tuple[float, Array]:
-            errors = columns - step[:, None]
-            worst = np.maximum(errors.max(axis=0), -errors.min(axis=0))
-            pull = np.count_nonzero(errors == -worst, axis=1)
-            pull -= np.count_nonzero(errors == worst, axis=1)
-            return float(worst.mean()), pull / len(rows)
+def _supremum_step(rows: Array, start: Array, scale: float, radius: float) -> Array:
+    from scipy.optimize import minimize
 
-        # A gradient far below its own Monte Carlo error is as good as zero.
-        options = {"gtol": 0.02 / math.sqrt(rows.size), "ftol": 0}
-        found = minimize(
-            objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options
+    def pull(errors: Array, worst: Array) -> Array:
+        return np.count_nonzero(errors == -worst, axis=1) - np.count_nonzero(
+            errors == worst, axis=1
         )
-        return start + scale * found.x
+
+    # A draw whose worst element stays the worst throughout the box adds only a constant slope.
+    slope, contested = np.zeros(len(start)), []
+    for block in np.array_split(rows, 1 + rows.size // 2**15):
+        errors = np.subtract(block.T, start[:, None], order="C")
+        sizes = np.abs(errors)
+        worst = sizes.max(axis=0)
+        rivals = (sizes >= worst - 2 * radius * scale).sum(axis=0, dtype=np.int32)
+        close = (rivals > 1) | (worst < radius * scale)
+        slope += pull(errors, np.where(close, np.inf, worst))
+        contested.append(errors.compress(close, axis=1) / scale)
+    columns = np.concatenate(contested, axis=1)
+
+    def objective(step: Array) -> tuple[float, Array]:
+        errors = columns - step[:, None]
+        worst = np.abs(errors).max(axis=0)
+        return (worst.sum() + slope @ step) / len(rows), (slope + pull(errors, worst)) / len(rows)
+
+    # A gradient far below its own Monte Carlo error is as good as zero.
+    options = {"gtol": 0.05 / math.sqrt(rows.size), "ftol": 1e-13}
+    box = [(-radius, radius)] * len(start)
+    return minimize(
+        objective, 0 * slope, jac=True, method="L-BFGS-B", bounds=box, options=options
+    ).x
 
 
 @dataclass(frozen=True, repr=False)

@@ -150,17 +150,15 @@ def _draw_curves(axes: Axes, result: Risk, name: str) -> list[Any]:
     for values, mcse, (colour, dashes) in zip(
         curves[name].values, curves["mcse"].values, styles, strict=False
     ):
-        values = np.where(
-            (name == "bias") & (values**2 < 1e-18 * np.max(curves["variance"].values)), 0, values
-        )
         marker = "o" if len(theta) == 1 else ""
         lines += axes.plot(theta, values, color=colour, linestyle=dashes, marker=marker)
         if name == "risk" and not result.problem.exact:
             axes.fill_between(theta, values - 2 * mcse, values + 2 * mcse, color=colour, alpha=0.2)
-    if name != "bias" and not (curves[name] < 0).any():
-        axes.update_datalim([(theta[0], 0)])
-        axes.autoscale_view()
-        axes.set_ylim(bottom=0)
+    # Beside the errors' own size, a bias that is only rounding or noise looks like the zero it is.
+    variances = curves["variance"].values
+    reach = 0.2 * np.sqrt(variances[np.isfinite(variances)].max(initial=0)) * (name == "bias")
+    axes.update_datalim([(theta[0], -reach), (theta[0], reach)])
+    axes.autoscale_view()
     axes.set(xlabel="θ", ylabel=name)
     return lines
 
@@ -176,12 +174,27 @@ def minimax_plot(result: Minimax) -> Figure:
     if result.prior is None:
         right.semilogx(result.table.index, result.table["bayes_risk"], "o-", color=BLUE)
         right.axhline(result.upper, color=BLACK, linestyle=":", linewidth=1)
+        right.set_xticks(result.table.index, [f"{sd:.3g}" for sd in result.table.index])
+        right.minorticks_off()
         right.set(xlabel="sd of a normal prior", ylabel="Bayes risk")
         return figure
     if hasattr(result.prior, "xk"):
-        right.vlines(result.prior.xk, 0, result.prior.pk, color=BLUE, linewidth=2)
+        right.vlines(result.table.index, 0, result.table["probability"], color=BLUE, linewidth=2)
     else:
         theta = result.risk.theta[1:-1]
         right.plot(theta, result.prior.pdf(theta), color=BLUE)
     right.set(xlabel="θ", ylabel="least favourable prior", ylim=(0, None))
+    return figure
+
+
+@styled
+def action_check_plot(table: Any) -> Figure:
+    """Draw how many MCSEs each action from draws is from its closed form, within its limits."""
+    places = np.arange(len(table))
+    figure, axes = plt.subplots(figsize=(6.4, rows_height(len(table))))
+    axes.hlines(places, -table["limit"], table["limit"], color=SKY, linewidth=3, label="allowed")
+    axes.plot(table["z"], places, "o", color=VERMILION, label="found")
+    label_rows(axes, table.index)
+    axes.set(xlabel="(from draws − closed form) / MCSE", ylabel="action")
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
