@@ -93,6 +93,7 @@ def test_inner_chains_follow_a_posterior_that_moves_and_narrows(steepness, size)
 def test_chains_that_have_not_arrived_are_caught(monkeypatch):
     """Without the shift, a short chain starts thousands of sds away."""
     monkeypatch.setattr(pilots, "_SHIFTS", 0)
+    monkeypatch.setattr(pilots, "_APART", np.inf)
     trace = pb.cut(scaled(0, slope=1e4), **SPLIT)
     exact = stats.norm(1e4 * trace.posterior["alpha"].values)
     assert verdict_on(exact, trace.posterior["beta"].values[..., 0]) == "pass"
@@ -111,12 +112,13 @@ def test_inner_steps_lengthens_the_chains():
     assert pb.cut(meng(), inner_steps=40, **SPLIT).sample_stats["inner_steps"].min() == 40
 
 
-def two_modes(least=-np.inf):
+def two_modes(least=-np.inf, tilt=0.0, turn=0.0):
     def add(alpha, x):
         beta = pm.Normal("beta", 0.0, 3.0)
         pm.Normal("z", alpha + beta**2, 0.2, observed=Z + 4)
         impossible = alpha < pm.Data("least", least)
-        pm.Potential("side", pm.math.switch(impossible, -np.inf, pm.Data("tilt", 0.0) * beta))
+        slope = pm.Data("tilt", tilt) + pm.Data("turn", turn) * alpha
+        pm.Potential("side", pm.math.switch(impossible, -np.inf, slope * beta))
 
     return with_stage_two(add)
 
@@ -128,9 +130,18 @@ def test_inner_posteriors_with_two_modes_are_reported():
     assert trace.posterior["beta"].shape == (4, 1000)
 
 
+def test_each_inner_chain_finds_the_mode_that_dominates_at_its_draw():
+    with pytest.warns(SamplingWarning, match="several modes"):
+        trace = pb.cut(two_modes(turn=20.0), **SPLIT)
+    alpha, beta = (trace.posterior[name].values for name in ("alpha", "beta"))
+    clear = np.abs(alpha) > 0.12  # the lesser mode then has under exp(-10) of the mass
+    np.testing.assert_array_equal(np.sign(beta[clear]), np.sign(alpha[clear]))
+    assert trace.sample_stats["inner_converged"].values[clear].all()
+    assert not trace.sample_stats["inner_converged"].values[np.abs(alpha) < 0.04].any()
+
+
 def test_impossible_outer_draws_are_counted_and_kept():
-    model = two_modes(least=-0.2)
-    pm.set_data({"tilt": 10.0}, model=model)  # leaves the negative mode no mass
+    model = two_modes(least=-0.2, tilt=10.0)  # leaves the negative mode no mass
     with pytest.warns(SamplingWarning, match="could not start"):
         trace = pb.cut(model, **SPLIT)
     impossible = trace.posterior["alpha"].values < -0.2

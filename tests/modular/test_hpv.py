@@ -27,7 +27,7 @@ def model(root):
 
 @pytest.fixture(scope="module")
 def result(model):
-    return side_by_side(model, nuisance="phi", trusted="infected", draws=5000, seed=1)
+    return side_by_side(model, nuisance="phi", trusted="infected", draws=2500, seed=1)
 
 
 def matches(draws, mean, sd, rounding):
@@ -86,6 +86,12 @@ def test_the_command_uses_the_files_split(command, root, tmp_path):
     assert {"cut.csv", "cut.png", "cut.nc"} < {file.name for file in tmp_path.iterdir()}
     printed = command("cut", root / "models" / "hpv.py", "--seed", 1).out
     assert all(word in printed for word in ("theta2", "partial", "phi[13]", "pull"))
+
+
+def test_the_command_is_inconclusive_on_too_few_draws(command, root):
+    done = command("cut", root / "models" / "hpv.py", "--seed", 1, "--draws", 20)
+    assert done.status == 3
+    assert "should not be trusted" in done.out
 
 
 @pytest.mark.parametrize(

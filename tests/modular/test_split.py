@@ -10,7 +10,7 @@ import partialbayes as pb
 from partialbayes.modular.split import Split
 
 
-@pytest.mark.parametrize("method", [pb.cut, pb.partial, pb.modular.side_by_side])
+@pytest.mark.parametrize("method", [pb.cut, pb.partial, pb.side_by_side])
 @pytest.mark.parametrize(
     ("options", "words"),
     [

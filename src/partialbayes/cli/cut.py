@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
+import partialbayes as pb
 from partialbayes.cli import options
 from partialbayes.cli.model_files import ModelFile
 from partialbayes.cli.output import OutputFolder
+from partialbayes.core.diagnostics import SamplingWarning
 
 if TYPE_CHECKING:
     from partialbayes.modular import SideBySide
@@ -35,18 +38,17 @@ def run(args: Namespace) -> SideBySide:
     folder = OutputFolder(args.out, _FILES) if args.out else None
     file = ModelFile(args.file)
     model = file.model()
-    from partialbayes.modular import side_by_side
-
-    result = side_by_side(
-        model,
-        nuisance=_names(args, file, "nuisance", model.free_RVs),
-        trusted=_names(args, file, "trusted", model.observed_RVs + model.potentials),
-        potentials=file.names.get("POTENTIALS"),
-        level=args.level,
-        draws=args.draws,
-        chains=args.chains,
-        seed=args.seed,
-    )
+    with warnings.catch_warnings(action="ignore", category=SamplingWarning):  # the notes say it
+        result = pb.side_by_side(
+            model,
+            nuisance=_names(args, file, "nuisance", model.free_RVs),
+            trusted=_names(args, file, "trusted", model.observed_RVs + model.potentials),
+            potentials=file.names.get("POTENTIALS"),
+            level=args.level,
+            draws=args.draws,
+            chains=args.chains,
+            seed=args.seed,
+        )
     if folder:
         contents = (result.table, result.pull, result.plot(), result.traces["cut"])
         folder.write(dict(zip(_FILES, contents, strict=True)))

@@ -15,6 +15,7 @@ _EVALUATIONS = 300
 _STALLED = 1e-9  # the least gain worth a shorter step
 _SINGULAR = 1e-13  # curvature, with the Hessian's diagonal scaled to one
 _ROUNDING = 1e-3  # a climb that stalls with less than this to gain has arrived
+_SUSPECTS = 8
 _LEAST_DROP = 1e-3  # of the log density one sd from a peak; a normal's is 0.5
 
 
@@ -58,7 +59,10 @@ def find_modes(density: Density, starts: Array, dataset: Any, tolerance: float) 
     found[live] = False
     peaks = np.flatnonzero(found)
     # Move each unknown by its sd, with the others following: any level direction dominates these.
-    moves = (factors[peaks] / np.linalg.norm(factors[peaks], axis=2)[..., None]) @ factors[peaks].mT
+    # The unknowns still on their way are the ones to suspect.
+    sds = np.linalg.norm(factors[peaks], axis=2)
+    suspects = np.argsort(-np.abs(steps[peaks]) / sds)[:, :_SUSPECTS, None]
+    moves = np.take_along_axis(factors[peaks] / sds[..., None], suspects, 1) @ factors[peaks].mT
     around = x[peaks, None] + np.concatenate([moves, -moves], axis=1)
     heights = density.derivatives(around, dataset[peaks, None], order=1)[0]
     found[peaks] = ~(heights > logp[peaks, None] - _LEAST_DROP).any(axis=1)

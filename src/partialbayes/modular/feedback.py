@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from partialbayes.core.inputs import Array, as_number
-from partialbayes.core.results import Result
+from partialbayes.core.results import Result, Verdict
 from partialbayes.engine import Settings
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.sampling import attributes, fit_one
@@ -27,6 +27,7 @@ from partialbayes.modular.summaries import labels, shown_names, summarise
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_LONGER = 4  # the full posterior's draws are cheaper than the cut's, and more correlated
 _DRAWS_PER_VALUE = 20  # that a covariance needs before it is inverted
 
 
@@ -56,6 +57,12 @@ class SideBySide(Result):
     level: float
     remarks: list[str]
 
+    @property
+    def verdict(self) -> Verdict:
+        """Whether all the fits converged. It says nothing about the pull."""
+        troubled = any(trace.posterior.attrs["problems"] for trace in self.traces.values())
+        return "inconclusive" if troubled else "pass"
+
     def headline(self) -> str:
         name = self.pull["pull"].fillna(0).abs().idxmax()
         return (
@@ -82,7 +89,9 @@ class SideBySide(Result):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"pull": self.pull, "distance": self.distance}
+        attrs = self.traces["cut"].posterior.attrs
+        fit = {"seed": int(attrs["seed"]), "inner_failures": attrs["inner_failures"]}
+        return super().to_dict() | {"pull": self.pull, "distance": self.distance, **fit}
 
     def plot(self, *, most: int = 6) -> Figure:
         """Draw the first ``most`` targets under each method, and the pull on the nuisance."""
@@ -109,7 +118,8 @@ def side_by_side(
     """Run ``partial``, ``cut`` and the full posterior, and measure what the cut keeps out.
 
     The arguments are those of ``partial``. It and the cut share one stage one, and equal separate
-    calls with the same seed. Where ``partial`` would refuse, a note gives its reason.
+    calls with the same seed. The full posterior gets four times the ``draws``.
+    Where ``partial`` would refuse, a note gives its reason.
     """
     settings = Settings.checked(
         draws=draws,
@@ -140,13 +150,10 @@ def side_by_side(
 
     rows = pd.MultiIndex.from_product([tables["cut"].index, tables], names=["variable", "method"])
     table = pd.concat(tables, join="inner").swaplevel().reindex(rows)
-    targets, others = (
-        tuple(name for name in names if name in posterior)
-        for names in (split.targets, split.nuisance)
-    )
-    alone, joint = (tables[m].loc[labels(posterior[list(others)])] for m in ("cut", "full"))
+    others = labels(posterior[list(split.nuisance)])
+    alone, joint = (tables[method].loc[others] for method in ("cut", "full"))
     distance = _distance(stages.positions, positions)
-    return SideBySide(table, _pull(alone, joint), distance, traces, targets, level, remarks)
+    return SideBySide(table, _pull(alone, joint), distance, traces, split.targets, level, remarks)
 
 
 def _full(stages: Stages, inner: Array) -> tuple[xr.DataTree, Array]:
@@ -154,7 +161,8 @@ def _full(stages: Stages, inner: Array) -> tuple[xr.DataTree, Array]:
 
     Parts that conflict often give it several modes, so the cut's draws join the search for them.
     """
-    model, settings, began = stages.split.model, stages.settings, time.perf_counter()
+    model, began = stages.split.model, time.perf_counter()
+    settings = replace(stages.settings, draws=_LONGER * stages.settings.draws)
     density = part_of(model)
     scouts = np.tile(scattered(density, stages.seed(6)), (1, 2, 1))
     chosen = np.isin(owners(density), stages.split.nuisance)
@@ -164,9 +172,9 @@ def _full(stages: Stages, inner: Array) -> tuple[xr.DataTree, Array]:
     fits = fit_one(model, density, replace(settings, seed=stages.seed(4)), scouts=scouts)
     problems = fits.health.problems(settings.chains, settings.draws)
     problems = "; ".join(f"in the full posterior, {problem}" for problem in problems)
-    draws, stats = ({n: v[0] for n, v in group.items()} for group in (fits.draws, fits.stats))
+    draws, stats = density.constrain(fits.positions[0]), {n: v[0] for n, v in fits.stats.items()}
     trace = Labels.of(model).trace(draws, stats, attributes(settings, fits.health, began, problems))
-    return trace, fits.positions.reshape(stages.count, -1)[:, chosen]
+    return trace, fits.positions.reshape(-1, density.size)[:, chosen]
 
 
 def _pull(alone: pd.DataFrame, joint: pd.DataFrame) -> pd.DataFrame:

@@ -51,7 +51,8 @@ def draw_inner(stages: Stages, density: Density, least_steps: int) -> Inner:
     pilots = Pilots.run(stages, density)
     steps, rows = max(pilots.steps, least_steps), np.arange(stages.count)
     found: dict[str, Any] = {}
-    for attempt, effort in enumerate(_EFFORTS):
+    efforts = [effort for effort in _EFFORTS if not (effort.shrink and pilots.apart)]
+    for attempt, effort in enumerate(efforts):
         seeds = splitmix.spawn(stages.seed(2, attempt), stages.count)
         length = steps * effort.length
         new = stages.each(
@@ -72,9 +73,10 @@ def draw_inner(stages: Stages, density: Density, least_steps: int) -> Inner:
         if not rows.size:
             break
 
-    converged = vouched & ~failed & (not drifting)
+    converged = vouched & ~failed & found["one_mode"] & (not drifting)
     counts = {
         "could not start, since the log density is not finite, and gave NaN": ~found["possible"],
+        "have several modes, which one chain cannot weigh": ~found["one_mode"],
         "diverged": found["divergences"] > 0,
         "stuck or were still climbing": failed & found["possible"] & (found["divergences"] == 0),
     }
@@ -97,11 +99,14 @@ def _run(
     pilots: Pilots, effort: _Effort, steps: int, seeds: Any, density: Density, rows: Any
 ) -> dict[str, Any]:
     """Run and judge the chains at one chunk of outer draws."""
+    one_mode = np.ones(len(rows), bool)
     if effort.shrink:
         chains = pilots.lend(density, rows, seeds[rows], effort.shrink)
     else:
-        scouts = pilots.centres[pilots.nearest[rows] * CHAINS, None]
+        scouts = np.tile(pilots.centres[np.unique(pilots.nearest) * CHAINS], (len(rows), 1, 1))
         chains = Chains(density, seeds[rows], np.arange(len(rows)), Workers(), scouts)
+        if chains.rivals is not None:
+            one_mode = ~chains.rivals.found
         target = max(effort.target_accept, pilots.target_accept)
         unsettled = np.flatnonzero(chains.started)
         if effort is not _EFFORTS[-1]:
@@ -126,6 +131,7 @@ def _run(
         "change": change,
         "possible": possible,
         "passed": passed,
+        "one_mode": one_mode,
         "divergences": divergences,
         "steps": np.full(len(rows), steps),
     }

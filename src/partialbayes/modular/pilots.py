@@ -18,8 +18,9 @@ PROBE = 30  # steps that try the Hessian at the mode as the whitening
 CHAINS = 4
 _ATTEMPTS = ((0.88, 200), (0.95, 800), (0.99, 2000))  # target_accept, draws
 _LEAST_ESS, _MOST_R_HAT, _HOPELESS_R_HAT = 150, 1.05, 1.3
-_TIMES = 5  # autocorrelation times in a short chain: about exp(-10) of its start remains
-_FEWEST_STEPS, _MOST_STEPS = 10, 320
+_TIMES = 4  # autocorrelation times in a short chain: about exp(-8) of its start remains
+_FEWEST_STEPS, _MOST_STEPS = 8, 320
+_APART = 5  # sds between pilots, once shifted to the same outer draw
 _SHIFTS, _CLOSE = 25, 1.0  # iterations; distance in sds at which a shift has arrived
 
 
@@ -28,7 +29,7 @@ class Pilots:
     """Tuned chains, four to a pilot, with their draws; ``nearest`` is each outer draw's pilot.
 
     ``steps`` is how long a chain must run to forget its start, and ``lp_sd`` the spread of the log
-    density once it has.
+    density once it has. Pilots are ``apart`` if different modes dominate at different outer draws.
     """
 
     chains: Chains
@@ -41,6 +42,7 @@ class Pilots:
     target_accept: float
     steps: int
     lp_sd: float
+    apart: bool
 
     @classmethod
     def run(cls, stages: Stages, density: Density) -> Self:
@@ -78,17 +80,25 @@ class Pilots:
         converged[started] = good
         nearest = np.flatnonzero(started)[stages.distances(outer[started]).argmin(axis=0)]
         time = CHAINS * draws / ess[good].min() if good.any() else 0
+        gradients, apart = density.gradient(centres, pilot), False
+        if chains.at_mode.all():
+            central = stages.at(density, outer[[0] * len(outer)])
+            lent = _rows(chains.map, slice(None, None, CHAINS))
+            origins = centres[::CHAINS]
+            gaps = origins + _shift(central, lent, origins, gradients[::CHAINS]) - origins[0]
+            apart = bool((np.abs(gaps) > _APART * everyone[0].std(axis=0)).any())
         return cls(
             chains=chains,
             positions=everyone,
             centres=centres,
-            gradients=density.gradient(centres, pilot),
+            gradients=gradients,
             nearest=nearest,
             converged=converged,
             problem=_problem(health, good, draws),
             target_accept=target,
             steps=min(max(math.ceil(_TIMES * time), _FEWEST_STEPS), _MOST_STEPS),
             lp_sd=float(lp.std(axis=(1, 2)).max()),
+            apart=apart,
         )
 
     def lend(self, density: Density, rows: Any, seeds: Any, shrink: float) -> Chains:
@@ -100,7 +110,7 @@ class Pilots:
         seeds, picks = splitmix.spawn(seeds, 2).T
         chain, draw = (splitmix.uniforms(picks, 2) * (CHAINS, self.positions.shape[1])).T
         donors, draw = self.nearest[rows] * CHAINS + chain.astype(int), draw.astype(int)
-        lent = type(self.chains.map)(*(field[donors] for field in self.chains.map))
+        lent = _rows(self.chains.map, donors)
         shift = _shift(density, lent, self.centres[donors], self.gradients[donors])
         starts = self.positions[donors, draw] + shift
         return self.chains.continued(donors, density, seeds, starts, shrink)
@@ -122,7 +132,7 @@ def _shift(density: Density, lent: whitening.Whitening, origins: Array, gradient
     """
 
     def climb(live: Any, z: Array) -> tuple[Array, Array, Array]:
-        part = type(lent)(*(field[live] for field in lent))
+        part = _rows(lent, live)
         moves = part.offsets(z[:, None])[:, 0]
         logp, gradient = density.derivatives(origins[live] + moves, live, order=1)
         slopes = _whitened(part, (gradient - gradients[live])[:, None])[:, 0]
@@ -144,6 +154,10 @@ def _shift(density: Density, lent: whitening.Whitening, origins: Array, gradient
         z[moved] += steps[better]
         shift[moved], heights[moved], slopes[moved] = moves[better], reached[better], new[better]
     return shift
+
+
+def _rows(maps: whitening.Whitening, rows: Any) -> whitening.Whitening:
+    return type(maps)(*(field[rows] for field in maps))
 
 
 def _whitened(lent: whitening.Whitening, gradients: Array) -> Array:

@@ -12,10 +12,9 @@ import xarray as xr
 from partialbayes.core.inputs import Array, spawn_seed
 from partialbayes.core.progress import progress_bar
 from partialbayes.engine import Density, Fits, Settings
-from partialbayes.engine.fits import is_hidden, threads
+from partialbayes.engine.fits import threads
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.sampling import attributes, fit_one, require_room
-from partialbayes.engine.scouts import scattered
 from partialbayes.modular.identification import require_proper
 from partialbayes.modular.parts import part_of
 from partialbayes.modular.split import Split
@@ -41,12 +40,8 @@ class Stages:
         began = time.perf_counter()
         density = part_of(split.model, unknowns=split.nuisance, terms=split.first)
         require_proper(split.model, density, "the trusted data")
-        fits = fit_one(
-            split.model, density, settings, scouts=scattered(density, spawn_seed(settings.seed, 0))
-        )
-        draws = fits.draws
-        if any(map(is_hidden, split.nuisance)):
-            draws = density.constrain(fits.positions)
+        fits = fit_one(split.model, density, settings)
+        draws = density.constrain(fits.positions)
         outer = {name: draws[name].reshape(-1, *draws[name].shape[3:]) for name in split.nuisance}
         return cls(split, settings, density, fits, outer, began)
 
@@ -155,7 +150,7 @@ class Stages:
         settings, model, health = self.settings, self.split.model, self.fits.health
         found = self.outer | dict(inner)
         order = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
-        posterior = self.by_chain({name: found[name] for name in order if not is_hidden(name)})
+        posterior = self.by_chain({name: found[name] for name in order})
         stats = {name: values[0] for name, values in self.fits.stats.items()} | self.by_chain(stats)
         outer = health.problems(settings.chains, settings.draws)
         problems = [f"in stage one, {problem}" for problem in outer] + problems

@@ -10,8 +10,7 @@ from partialbayes.modular.split import Split
 
 def shown_names(split: Split, posterior: xr.Dataset) -> list[str]:
     """Order a trace's variables: the targets, the nuisance, and then the Deterministics."""
-    names = dict.fromkeys([*split.targets, *split.nuisance, *map(str, posterior)])
-    return [name for name in names if name in posterior]
+    return list(dict.fromkeys([*split.targets, *split.nuisance, *map(str, posterior)]))
 
 
 def labels(posterior: xr.Dataset) -> list[str]:
