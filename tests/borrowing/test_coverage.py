@@ -33,7 +33,7 @@ def samples_of_pairs(cov, n, seed):
     stacked = pb.Estimates(means[:, :-1], means[:, -1], covs, **estimated)
     first = pb.borrow(pb.Estimates.from_pairs(data[0, :, :-1], data[0, :, -1]), 1, rules="partial")
     again = pb.borrow(stacked.take(0), 1, rules="partial")
-    assert again.table.to_numpy() == pytest.approx(first.table.to_numpy())
+    assert again.table.to_numpy() == pytest.approx(first.table.to_numpy(), nan_ok=True)
     return stacked, pb.Estimates(np.zeros(len(cov) - 1), 0, cov, **estimated)
 
 

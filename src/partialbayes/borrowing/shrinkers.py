@@ -31,12 +31,14 @@ def _ridge(rho: Any, reach: float = 1.0) -> Shrinker:
 _FIXED = {
     "empirical": _ridge(1.0),
     "marginal_ml": Shrinker(
-        lambda t: t / np.maximum(t * t, 1),
-        lambda t: np.where(np.abs(t) > 1, 1 + 1 / np.maximum(t * t, 1), 0.0),
+        lambda t: t / np.maximum(t * t, 1.0),
+        lambda t: np.where(np.abs(t) > 1, 1 + 1 / np.maximum(t * t, 1.0), 0.0),
         knot=1.0,
     ),
     "pretest": Shrinker(
-        lambda t: t * (np.abs(t) <= _PRETEST), lambda t: 1.0 * (np.abs(t) > _PRETEST), _PRETEST
+        lambda t: t * (np.abs(t) <= _PRETEST),
+        lambda t: np.where(np.abs(t) > _PRETEST, 1.0, 0.0),
+        _PRETEST,
     ),
 }
 _BY_RHO: dict[str, Callable[[float], Shrinker]] = {

@@ -220,7 +220,10 @@ def _many(args: Namespace) -> Estimates:
     table = open_table(args, [*given.values(), *filter(None, [args.label])])
     values = {name: table.numbers(column) for name, column in given.items()}
     build = Estimates.from_two if "robust" in given else Estimates.from_standard_errors
-    estimates = build(**values)
+    try:
+        estimates = build(**values)
+    except ValueError as error:
+        raise ValueError(f"{error} ([0] is the first row below the header)") from None
     if args.label:
         estimates.index = pd.Index(table.labels(args.label), name=args.label)
     return estimates

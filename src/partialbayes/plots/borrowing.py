@@ -1,5 +1,6 @@
 """Pictures of what borrowing gains and risks."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -114,8 +115,8 @@ def _legend(axes: Axes, columns: int) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **tight)
 
 
-def _label(name: str) -> str:
-    return name if len(name) <= 55 else f"{name[:54]}…"
+def _label(text: str) -> str:
+    return textwrap.fill(text, 48, max_lines=2, placeholder="…")
 
 
 def _forest(axes: Axes, result: Borrowing) -> None:
@@ -127,7 +128,7 @@ def _forest(axes: Axes, result: Borrowing) -> None:
     axes.set_yticks(range(len(result.rules)), result.rules)
     axes.set(
         ylim=(len(result.rules) - 0.5, -0.5),
-        xlabel=f"{_label(result.estimates.names[1])}, with {100 * result.level:g}% intervals",
+        xlabel=_label(f"{result.estimates.names[1]}, with {100 * result.level:g}% intervals"),
     )
     axes.locator_params(axis="x", nbins=6)
 
@@ -152,7 +153,7 @@ def _risk(axes: Axes, result: Borrowing) -> None:
     observed = float(estimates.alpha)
     axes.axvspan(observed - se, observed + se, color="0.92", zorder=0, label="estimate ± se")
     axes.axvline(observed, color=style.GREY, linewidth=0.8, zorder=0)
-    axes.set(ylim=(0, top), xlabel=f"true value of {_label(estimates.names[0])}", ylabel=_RISK)
+    axes.set(ylim=(0, top), xlabel=_label(f"true value of {estimates.names[0]}"), ylabel=_RISK)
     axes.locator_params(axis="x", nbins=6)
     _legend(axes, 3)
 
