@@ -170,8 +170,8 @@ def _full(stages: Stages, inner: Array) -> tuple[xr.DataTree, Array]:
     scouts[0, : len(rows)][:, chosen] = stages.positions[rows]
     scouts[0, : len(rows)][:, ~chosen] = inner[rows]
     fits = fit_one(model, density, replace(settings, seed=stages.seed(4)), scouts=scouts)
-    problems = fits.health.problems(settings.chains, settings.draws)
-    problems = "; ".join(f"in the full posterior, {problem}" for problem in problems)
+    found = fits.health.problems(settings.chains, settings.draws)
+    problems = "; ".join(f"in the full posterior, {problem}" for problem in found)
     draws, stats = density.constrain(fits.positions[0]), {n: v[0] for n, v in fits.stats.items()}
     trace = Labels.of(model).trace(draws, stats, attributes(settings, fits.health, began, problems))
     return trace, fits.positions.reshape(-1, density.size)[:, chosen]

@@ -69,7 +69,7 @@ def _peaks(stages: Stages, density: Density, seeds: Any) -> Array:
                         f"the data do not identify {names}: the likelihood has several equal "
                         "maxima. Constrain the targets so that one remains"
                     )
-                peaks[-1].append(start)
+                peaks[-1].append(int(start))
     row = int(np.argmax([len(starts) for starts in peaks]))
     return modes.point[row, peaks[row]]
 

@@ -50,9 +50,9 @@ def side_by_side_plot(result: SideBySide, *, most: int = 6) -> Figure:
     pull = result.pull[result.pull["pull"].abs().rank(method="first", ascending=False) <= _PULLS]
     (width, height), below = _size(len(panels)), 1.2 + 0.18 * len(pull)
     figure = plt.figure(figsize=(max(width, 6.6), height + below))
-    top, bottom = figure.subfigures(2, height_ratios=[height, below])
-    _densities(top, panels)
-    _pulls(bottom.subplots(), pull)
+    grid = figure.add_gridspec(2, height_ratios=[height, below])
+    _densities(figure.add_subfigure(grid[0]), panels)
+    _pulls(figure.add_subfigure(grid[1]).subplots(), pull)
     return figure
 
 
