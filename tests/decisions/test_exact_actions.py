@@ -183,6 +183,11 @@ def test_a_function_may_forbid_actions_or_act_on_another_scale():
     assert logged.action == pytest.approx(math.log(1e6))
 
 
+def test_a_loss_of_exact_hits_picks_the_mode():
+    for posterior, mode in ((stats.bernoulli(0.3), 0), (stats.poisson(10_000.5), 10_000)):
+        assert bayes_action(posterior, lambda t, a: t != a).action == mode
+
+
 def test_new_style_discrete_and_vector_distributions():
     assert bayes_action(stats.Normal(mu=1, sigma=2), L.Linex(3)).action == pytest.approx(-5)
     assert bayes_action(stats.Binomial(n=10, p=0.3)).expected_loss == pytest.approx(2.1)

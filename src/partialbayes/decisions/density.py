@@ -72,7 +72,7 @@ class Density(Law):
         centre = knots[_MEDIAN]
         step = np.abs(knots[_QUARTILES] - centre).min()
         if not 0 < step < math.inf:
-            require_unit_mass(math.nan, 0)
+            raise ValueError("a quarter of the distribution lies on one number in double precision")
         ends = self.distribution.support()
         for sign, end, far in ((-1, float(ends[0]), knots[0]), (1, float(ends[1]), knots[-1])):
             if math.isfinite(end):

@@ -138,7 +138,7 @@ def _marginal_ml(groups: Groups) -> tuple[float, float]:
 
     noise = groups.unit_variance(groups.pooled) / groups.precision.max()
     least = groups.spread_for(groups.pooled, 1e-6 * noise)
-    most = 30.0 if isinstance(groups, CountGroups) else np.ptp(groups.estimate)
+    most = 30.0 * len(groups) if isinstance(groups, CountGroups) else np.ptp(groups.estimate)
     most = max(most, 10 * least)
     grid = np.append(0, np.geomspace(least, most, 2 + int(3 * math.log(most / least))))
     values: Array = np.array([profile(spread) for spread in grid])

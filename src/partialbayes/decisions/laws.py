@@ -13,10 +13,11 @@ from partialbayes.core.inputs import Array
 from partialbayes.decisions.functions import elementwise
 from partialbayes.decisions.quadrature import TOLERANCE, beyond
 
-type Integrand = Callable[[Any, Array], Array]
+type Integrand = Callable[[Any, Array], Any]
 """A function of the parameter and the target, in that order."""
 
 _MOST_ATOMS = 2**22
+_MOST_PEAKS = 10  # the most probable values, which a loss of exact hits would pick
 _TAIL_STEPS = 256  # points to each doubling of the distance, where a discrete tail is thinned
 
 
@@ -51,7 +52,7 @@ class Law(ABC):
     def atoms(self) -> tuple[Array, Array]:
         """Ascending targets and their probabilities; for a density, its quadrature nodes."""
 
-    def rough_quantiles(self, probabilities: Any) -> Array:
+    def rough_quantiles(self, probabilities: Any) -> Any:
         """Return quantiles good enough to place a grid."""
         values, masses = self.atoms
         return values[np.searchsorted(np.cumsum(masses), probabilities).clip(max=len(values) - 1)]
@@ -95,6 +96,12 @@ class Draws(Law):
         place = probability * self.target.size
         low, high = self.order_statistics([math.ceil(place - 1e-9) - 1, math.floor(place + 1e-9)])
         return (low + high) / 2, (low + high) / 2
+
+    def landmarks(self) -> Array:
+        values, counts = np.unique(self.ordered, return_counts=True)
+        tied = counts > 1
+        commonest = values[tied][np.argsort(counts[tied])[-_MOST_PEAKS:]]
+        return np.concatenate([super().landmarks(), commonest])
 
     def order_statistics(self, ranks: Sequence[int]) -> list[float]:
         """Return the draws of the given ranks, counted from 0."""
@@ -175,6 +182,10 @@ class Discrete(Law):
         if top == math.inf or any(logs[probes[-1]] == top for probes in self.tails):
             return math.inf
         return top + math.log(self._sum(np.exp(logs - top)))
+
+    def landmarks(self) -> Array:
+        values, masses = self.atoms
+        return np.concatenate([super().landmarks(), values[np.argsort(masses)[-_MOST_PEAKS:]]])
 
     def quantiles(self, probability: float) -> tuple[float, float]:
         low, high = self.rough_quantiles(probability * np.array([1 - 1e-12, 1 + 1e-12]))

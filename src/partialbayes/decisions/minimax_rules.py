@@ -240,7 +240,9 @@ def _even_grid(experiment: Any, ends: Array) -> Array:
     """Space thetas evenly by how well the data tell them apart."""
     shares = np.sin(np.linspace(0, np.pi / 2, 1001)) ** 2
     theta = ends[0] + np.ptp(ends) * shares
-    theta = np.union1d(theta, np.geomspace(*ends, 200) if ends[0] > 0 else ends).clip(*ends)
+    theta = np.union1d(theta, np.geomspace(ends[0], ends[1], 200) if ends[0] > 0 else ends).clip(
+        *ends
+    )
     statistic = frozen_style(experiment.distribution(theta))
     lower, upper = (np.broadcast_to(statistic.ppf(p), theta.shape) for p in (0.16, 0.84))
     spread = np.maximum(upper - lower, float(is_discrete(statistic))) / 2

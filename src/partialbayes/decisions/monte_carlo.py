@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtr
@@ -28,7 +28,7 @@ class Average(NamedTuple):
     ess: float = math.inf
 
 
-def mean_error(values: Array) -> float:
+def mean_error(values: Any) -> float:
     """ArviZ's MCSE of the mean of draws shaped (chain, draw).
 
     Very long chains are first averaged in short blocks, which have the same error and fewer lags.
@@ -40,7 +40,7 @@ def mean_error(values: Array) -> float:
     return float(mcse_mean(values))
 
 
-def _effective_size(values: Array, mcse: float) -> float:
+def _effective_size(values: Any, mcse: float) -> float:
     return float(values.var(ddof=1)) / mcse**2 if mcse**2 > 0 else values.size
 
 
@@ -75,7 +75,7 @@ def quantile_mcse(draws: Draws, probability: float, quantile: float) -> float:
     return (high - low) / 2
 
 
-def batch_starts(size: int, ess: float, most: int) -> Array:
+def batch_starts(size: int, ess: float, most: int) -> Any:
     """Cut draws, chain after chain, into batches far longer than their autocorrelation time."""
     return np.linspace(0, size, int(np.clip(ess / 25, 4, most)) + 1).astype(int)
 

@@ -60,7 +60,6 @@ def search(objective: Objective, candidates: Array, scale: float) -> Optimum:
     action as not allowed.
     """
     grid = np.unique(candidates[np.isfinite(candidates)])
-    grid = grid[np.diff(grid, prepend=-np.inf) > 1e-6 * scale]
 
     def cost(action: float, tolerance: float = TOLERANCE) -> float:
         value = objective(action, tolerance)
@@ -70,6 +69,10 @@ def search(objective: Objective, candidates: Array, scale: float) -> Optimum:
     if np.isnan(scan).all():
         raise ValueError("loss is undefined (nan) for every action, somewhere in the posterior")
     scan[np.isnan(scan)] = np.inf
+    # Of candidates that all but coincide keep the best, so that its neighbours bracket a basin.
+    cluster = np.cumsum(np.diff(grid, prepend=-np.inf) > 1e-6 * scale)
+    kept = np.lexsort([np.abs(grid), scan, cluster])[np.diff(cluster, prepend=0) > 0]
+    grid, scan = grid[kept], scan[kept]
     if scan.min() == np.inf:
         return infinite()
     if scan.min() == -np.inf:
@@ -77,7 +80,7 @@ def search(objective: Objective, candidates: Array, scale: float) -> Optimum:
     padded = np.concatenate([[np.inf], scan, [np.inf]])
     basins = np.flatnonzero((scan < padded[:-2]) & (scan <= padded[2:]))
     basins = basins[np.argsort(scan[basins], kind="stable")[:_MOST_BASINS]]
-    minima = sorted(_descend(cost, grid, index, scale) for index in basins)
+    minima = sorted(_descend(cost, grid, int(index), scale) for index in basins)
     least = minima[0][0]
     variation = np.ptp(scan[np.isfinite(scan)])
     slack = _TIE * min(abs(least), variation) + 1e-15 * abs(least)

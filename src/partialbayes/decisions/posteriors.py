@@ -31,7 +31,8 @@ class Sample(NamedTuple):
 
 def is_distribution(posterior: Any) -> bool:
     """Say whether this is an exact distribution, as opposed to draws."""
-    return hasattr(type(posterior), "cdf") or "cdf" in getattr(posterior, "__dict__", ())
+    own = getattr(posterior, "__dict__", ())  # a DataFrame's column named cdf is no method
+    return any(hasattr(type(posterior), name) or name in own for name in ("cdf", "rvs"))
 
 
 def is_discrete(distribution: Any) -> bool:
@@ -57,7 +58,9 @@ def exact_laws(
         raise ValueError(f"{name} has no median: its parameters are invalid")
     discrete = is_discrete(distribution)
     parts = [_element(distribution, index, medians.shape) for index in np.ndindex(medians.shape)]
-    laws = [Discrete(part, g) if discrete else Density(part, g, **options) for part in parts]
+    laws: list[Law] = [
+        Discrete(part, g) if discrete else Density(part, g, **options) for part in parts
+    ]
     return laws, medians.shape
 
 

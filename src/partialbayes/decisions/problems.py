@@ -100,7 +100,8 @@ class Problem:
         def costs(x: Array, index: Any) -> list[Array]:
             assert isinstance(self.loss, losses.Loss)
             action, truth = rule(x), target[index]
-            cost = self.loss.evaluate(*np.broadcast_arrays(theta[index], truth, x)[:2], action)
+            parameter, truth, _ = np.broadcast_arrays(theta[index], truth, x)
+            cost = self.loss.evaluate(parameter, truth, action)
             return [cost, action - truth, (action - truth) ** 2] if split else [cost]
 
         with np.errstate(all="ignore"):

@@ -101,7 +101,7 @@ def refine(
         *sums, rounding = assess(values, lo, hi)
         scale = kept[-1] + totals(sums[2])
         rough = (sums[1] > (tolerance * scale)[:, owner] + rounding).any(axis=0) & (remaining > 0)
-        if (many := np.count_nonzero(rough)) > _MOST_PANELS + 100 * count:
+        if (many := int(np.count_nonzero(rough))) > _MOST_PANELS + 100 * count:
             if np.any(totals(sums[1] * rough) > 1e-5 * scale):
                 raise ValueError("the loss, rule or g jumps or oscillates too often to integrate")
             rough[:], many = False, 0

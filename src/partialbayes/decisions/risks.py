@@ -75,6 +75,7 @@ class Risk(Result):
     @cached_property
     def table(self) -> pd.DataFrame:
         rules, values = self.problem.rules, self._values
+        columns: dict[str, Any]
         if self.problem.exact:
             risks = [partial(self.problem.risk, name) for name in rules]
             peaks = [highest(f, self.theta, r) for f, r in zip(risks, values.risk, strict=True)]

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from partialbayes.decisions.density import Density
 from partialbayes.decisions.laws import Discrete, Law
-from partialbayes.decisions.losses import Loss
+from partialbayes.decisions.losses import Asymmetric, Loss
 from partialbayes.plots.style import BLACK, BLUE, COLOURS, GREY, LINESTYLES, SKY, VERMILION, styled
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _draw_law(axes: Axes, law: Law, grid: Any) -> None:
     else:
         edges = np.linspace(grid[0], grid[-1], 61)
         if isinstance(law, Density):
-            below = [law.expect(lambda _, t, e=e: t <= e, [e], 1e-5) for e in edges]
+            below = [Asymmetric().expected(law, edge, 1e-5) for edge in edges]
         else:
             below = list(np.searchsorted(values, edges) / len(values))
         axes.stairs(np.diff(below) / np.diff(edges), edges, fill=True, color=SKY)

@@ -26,7 +26,11 @@ type Answers = Iterator[tuple[str, Any, Any]]
 
 _ENOUGH_DRAWS = 1000
 # An MCSE from batches is itself noisy, which gives z the tails of a t with so many degrees.
-_DEGREES = {losses.Interval: 5, losses.SupremumDistance: 15, losses.TruncatedQuadratic: 30}
+_DEGREES: dict[type, int] = {
+    losses.Interval: 5,
+    losses.SupremumDistance: 15,
+    losses.TruncatedQuadratic: 30,
+}
 _MANY_DEGREES = 100
 
 _SIX = datasets.Dataset(

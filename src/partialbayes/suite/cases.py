@@ -7,7 +7,7 @@ import scipy
 
 from partialbayes import datasets as data
 from partialbayes import families
-from partialbayes.suite import meng, repeated
+from partialbayes.suite import actions, meng, repeated
 from partialbayes.suite.case import Case, Published, family_case
 
 
@@ -142,4 +142,6 @@ _LECTURES = [
     ),
 ]
 
-CASES: dict[str, Case] = {case.name: case for case in (*meng.CASES, *repeated.CASES, *_LECTURES)}
+CASES: dict[str, Case] = {
+    case.name: case for case in (*meng.CASES, *repeated.CASES, *_LECTURES, *actions.CASES)
+}
