@@ -65,6 +65,14 @@ def test_planted_faults_fail(fault, as_model):
         assert found.table.failed["log likelihood"] == as_model
 
 
+def test_a_model_that_forgets_to_observe_fails():
+    with pm.Model() as model:
+        pm.Normal("mu", 0.0, 5.0)
+    found = calibrate(model, simulator=normal_simulator, replicates=100)
+    assert found.verdict == "fail"
+    assert not model.data_vars
+
+
 def test_a_right_function_passes_and_may_return_one_dict():
     def flat(rng):
         truth, data = normal_simulator(rng)

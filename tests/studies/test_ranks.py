@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import signal, special, stats
 
 from partialbayes.core.diagnostics import ess_bulk
+from partialbayes.studies.quantities import Distance, summarise
 from partialbayes.studies.ranks import fractional_ranks, strides
 from partialbayes.studies.replicates import replicate_seeds
 from partialbayes.studies.uniformity import POINTS, TESTS, Tally, band
@@ -78,6 +79,15 @@ def test_the_plotted_band_is_the_tests_limit():
         outside = ((shares < low) | (shares > high)).any(axis=1)
         assert 0 < outside.mean() < 1
         assert (outside == (tally.p_values()[:, TESTS.index(test)] < 0.2)).all()
+
+
+def test_the_distance_ignores_elements_that_vary_only_by_rounding():
+    rng = np.random.default_rng(1)
+    theta = np.column_stack([rng.normal(size=200), 1 + 2e-16 * rng.integers(-1, 2, 200)])
+    data = {"y": rng.normal(theta[:, :1], 1, (200, 5))}
+    distance = Distance.learn({"theta": theta}, *summarise(data))
+    points = theta[:, None] + [[0, 0], [0, 1e-15]]
+    np.testing.assert_allclose(*distance({"theta": points}, data).T)
 
 
 def test_a_wrong_shape_with_the_right_mean_and_sd_fails():

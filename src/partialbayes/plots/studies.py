@@ -136,7 +136,7 @@ def study_plot(study: Study, *, along: str | None = None, **select: Any) -> Figu
 
 
 def _measure(axes: Axes, row: xr.Dataset, measure: str, along: str | None) -> list[Any]:
-    handles = []
+    handles: list[Any] = []
     row = row.sortby(along) if along else row
     for index in range(row.sizes["estimator"]):
         mean, error = row[measure].values[..., index], 2 * row[f"{measure}_mcse"].values[..., index]

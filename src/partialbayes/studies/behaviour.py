@@ -104,7 +104,7 @@ class Study(Result):
         return found.assign_attrs(attrs, seed=str(self.seed))
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         return self.curves.reset_coords(drop=True).to_dataframe(list(self.curves.mse.dims))
 
     def difference(self, first: str, second: str) -> xr.Dataset:
@@ -172,7 +172,7 @@ class Study(Result):
     def notes(self) -> list[str]:
         failed, unconverged = (int(self.curves[name].sum()) for name in (FAILED, UNCONVERGED))
         total = f"{self.curves.mse.size * self.replicates:,} estimates"
-        notes = failure_note(failed, unconverged, total=total, failures=self.failures)
+        notes = failure_note(failed, unconverged, total, self.failures)
         if failed:
             notes.append("The averages leave out the failures, which may flatter an estimator.")
         return notes

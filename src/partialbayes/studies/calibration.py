@@ -74,7 +74,7 @@ class Calibration(Result):
         return self.tally.p_values() * (self.false_alarm / self.budget)[:, None]
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         tally, p_value = self.tally, np.minimum(self._p_values.min(axis=1), 1)
         with np.errstate(all="ignore"):
             columns = {
@@ -145,9 +145,9 @@ class Calibration(Result):
                 f"would have failed about {_POWER:.0%} of the time. A right model fails at most "
                 f"{100 * self.false_alarm:.2g}% of the time."
             )
-        lost = (self.counts[status] for status in (shared.FAILED, shared.UNCONVERGED))
+        failed, unconverged = self.counts[shared.FAILED], self.counts[shared.UNCONVERGED]
         total = f"{sum(self.counts.values()):,} replicates"
-        notes += shared.failure_note(*lost, total=total, failures=self.failures)
+        notes += shared.failure_note(failed, unconverged, total, self.failures)
         if len(self.table) > _SHOWN_ROWS:
             notes.append(f"Shown: the worst {_SHOWN_ROWS} of {len(self.table):,} rows in .table.")
         return notes + self.remarks

@@ -92,10 +92,10 @@ class Function:
         if lower > upper or math.isnan(lower) != math.isnan(upper):
             raise ValueError(f"({lower:g}, {upper:g}) is not an interval (lower, upper)")
         trace = found if isinstance(found, xr.DataTree) else getattr(found, "trace", None)
-        sampled = isinstance(trace, xr.DataTree) and "posterior" in trace
-        return (estimate, lower, upper), trace.posterior.attrs.get(
-            "problems", ""
-        ) if sampled else ""
+        problems = ""
+        if isinstance(trace, xr.DataTree) and "posterior" in trace:
+            problems = trace.posterior.attrs.get("problems", "")
+        return (estimate, lower, upper), problems
 
     def __call__(self, datasets: Sequence[Any], seeds: Any, cores: int | None) -> Outcomes:
         found = Outcomes.blank(len(seeds))

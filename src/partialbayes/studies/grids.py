@@ -32,7 +32,7 @@ class Grid:
     def of(cls, truth: Any, n: Any) -> Self:
         if not isinstance(truth := {} if truth is None else truth, Mapping):
             raise ValueError("truth must be a dict from names to a value or a list of values")
-        values = {}
+        values: dict[str, np.ndarray] = {}
         for name, given in truth.items():
             if not isinstance(name, str) or name in RESERVED or name == "n":
                 raise ValueError(f"truth cannot have the name {name!r}: the result needs it")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 
-from partialbayes.core.inputs import Array, require_memory
+from partialbayes.core.inputs import Array, as_array, require_memory
 from partialbayes.core.traces import element_labels
 from partialbayes.engine import Density, Settings
 from partialbayes.engine.fits import is_hidden
@@ -27,6 +27,7 @@ from partialbayes.studies.replicates import (
 from partialbayes.studies.trials import Simulated, Simulator, Source, Trials, Values, stacked
 
 _PILOTS = 200
+_IGNORED = "_ignored_data"
 
 
 class Prepared(NamedTuple):
@@ -46,9 +47,15 @@ def prepare(
     if not isinstance(functions := {} if functions is None else functions, Mapping):
         raise ValueError("quantities must be a dict from names to functions")
     draw = _simulator(model, simulator)
-    truth, data = next(pilots("the simulator", lambda seed: draw(np.random.default_rng(seed))))
+    truth, data = next(pilots("the simulator", functools.partial(_example, model, draw)))
     found = truth | data
-    feeds = data_feeds(model, found, everywhere=not isinstance(draw, Forward))
+    if data and not model.observed_RVs and not any(v.name in found for v in model.data_vars):
+        # A model that ignores all the data is still fitted once for each set, and must fail.
+        model, name = model.copy(), next(iter(data))
+        pm.Data(_IGNORED, np.asarray(data[name], float), model=model)
+        feeds = {_IGNORED: name}
+    else:
+        feeds = data_feeds(model, found, everywhere=not isinstance(draw, Forward))
     density, _ = fed_density(model, feeds, found)
     data = {name: found[name] for name in (*feeds.values(), *data)}
     parameters = _parameters(density, {n: v for n, v in truth.items() if n not in data})
@@ -125,6 +132,14 @@ def _call(simulator: Callable[..., Any], rng: np.random.Generator) -> tuple[Valu
                 "it must return a dict of true values and a dict of data, or one dict of both: "
                 f"got {type(other).__name__}"
             )
+
+
+def _example(model: Any, draw: Simulator, seed: int) -> tuple[Values, Values]:
+    """Simulate once, and raise unless the data are finite, which under a vague prior is chance."""
+    truth, data = draw(np.random.default_rng(seed))
+    for variable in (*model.observed_RVs, *model.data_vars):
+        as_array(f"the simulated {variable.name}", (truth | data).get(variable.name, 0))
+    return truth, data
 
 
 def _parameters(density: Density, truth: Values) -> Values:

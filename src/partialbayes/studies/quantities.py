@@ -1,8 +1,8 @@
 """Functions of parameters and data together, whose ranks show what the parameters' cannot.
 
-A fit that ignores the data returns the prior, under which every parameter's rank is uniform
-(Modrák et al. 2023). Any fixed function of parameters and data has uniform ranks under a right
-fit, so a poor choice here loses power but raises no false alarm.
+A fit that ignores the data returns the prior, under which every parameter's rank is uniform.
+Any fixed function of parameters and data has uniform ranks under a right fit, so a poor choice
+here loses power but raises no false alarm.
 
 Each quantity maps parameters of shape (replicate, point, ...) and data of shape (replicate, ...)
 to an array (replicate, point, ...).

@@ -96,7 +96,7 @@ def refit(
     settings: Settings,
     labels: Labels,
     data: Mapping[str, Any],
-    **groups: xr.Dataset,
+    **groups: Any,
 ) -> xr.DataTree:
     """Fit a stack of one data set just as it was fitted in its chunk, and label the draws."""
     fits = fit(density.with_stack(stack), [seed], settings)

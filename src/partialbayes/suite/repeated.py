@@ -46,7 +46,7 @@ class Recovery(Result):
     false_alarm: float
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         curve = self.study.curves.sel(estimator="partial")
         alphas, count = curve.alpha.values, self.study.replicates - curve.failed.values
         exact, mse = exact_mse(alphas), curve.mse.values
