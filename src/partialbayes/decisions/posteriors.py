@@ -13,6 +13,7 @@ from partialbayes.decisions.functions import elementwise, require_function
 from partialbayes.decisions.laws import Discrete, Draws, Law
 
 _MIN_DRAWS = 10
+_MOST_STRIDED = 4  # with more elements, reading each in place wastes more than a copy costs
 
 
 class Sample(NamedTuple):
@@ -25,7 +26,9 @@ class Sample(NamedTuple):
 
     def laws(self) -> list[Law]:
         """Split the target into its scalar elements."""
-        columns = [np.ascontiguousarray(column) for column in np.moveaxis(self.target, -1, 0)]
+        columns = np.moveaxis(self.target, -1, 0)
+        if len(columns) > _MOST_STRIDED:
+            columns = np.ascontiguousarray(columns)
         return [Draws(column if self.theta is None else self.theta, column) for column in columns]
 
 

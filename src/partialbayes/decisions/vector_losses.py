@@ -1,6 +1,5 @@
 """Losses that judge a vector of estimates as a whole, along the last axis."""
 
-import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -46,8 +45,9 @@ class VectorLoss(ABC):
         pilot = rows[:: max(len(rows) // _PILOT, 1)]
         action = self.minimise(rows, self.minimise(pilot, np.median(pilot, axis=0)))
         # The error of a smooth problem falls as 1/sqrt(n), so some of the draws can measure it.
-        ess = float(ess_mean(np.moveaxis(draws[:, :_PILOT], -1, 0)).min())
-        used = draws[:, :_PILOT].reshape(-1, draws.shape[-1])
+        some = draws[:, : max(2 * _PILOT // len(draws), _PILOT // 2)]
+        ess = float(ess_mean(np.moveaxis(some, -1, 0)).min())
+        used = some.reshape(-1, draws.shape[-1])
         edges = itertools.pairwise(batch_starts(len(used), ess, most=24))
         batches = np.array([self.minimise(used[lo:hi], action) for lo, hi in edges])
         return action, batches.std(axis=0, ddof=1) * math.sqrt(len(used) / len(rows) / len(batches))
@@ -75,11 +75,11 @@ class SupremumDistance(VectorLoss):
 
     def __call__(self, target: Any, action: Any) -> Array:
         target, action = np.broadcast_arrays(target, action)
-        errors = (
-            np.subtract(target[..., j], action[..., j], dtype=float)
-            for j in range(target.shape[-1])
-        )
-        return functools.reduce(np.maximum, map(np.abs, errors))
+        worst, error = np.zeros(target.shape[:-1]), np.empty(target.shape[:-1])
+        for index in range(target.shape[-1]):  # NumPy reduces a short last axis slowly
+            np.subtract(target[..., index], action[..., index], out=error, dtype=float)
+            np.maximum(worst, np.abs(error, out=error), out=worst)
+        return worst[()]
 
     def minimise(self, rows: Array, start: Array) -> Array:
         """Search a box around ``start``, and move the box while the answer is on its edge."""
@@ -99,9 +99,8 @@ def _supremum_step(rows: Array, start: Array, scale: float, radius: float) -> Ar
     from scipy.optimize import minimize
 
     def pull(errors: Array, worst: Array) -> Array:
-        return np.count_nonzero(errors == -worst, axis=1) - np.count_nonzero(
-            errors == worst, axis=1
-        )
+        signs = (errors == -worst).view(np.int8) - (errors == worst).view(np.int8)
+        return signs.sum(axis=1, dtype=np.int32)
 
     # A draw whose worst element stays the worst throughout the box adds only a constant slope.
     slope, contested = np.zeros(len(start)), []
