@@ -1,17 +1,17 @@
 """Models whose posterior is known exactly, each with a PyMC model to sample and a simulator."""
 
-from .anova import HeteroscedasticAnova
-from .base import Column, Family
-from .beta_binomial import BetaBinomial
-from .bivariate_normal import BivariateNormal
-from .dirichlet_multinomial import DirichletMultinomial
-from .gamma_poisson import GammaPoisson
-from .hierarchical_normal import HierarchicalNormal
-from .normal_gamma import NormalGamma
-from .normal_mean import NormalMean
-from .normal_variance import NormalVariance
-from .posterior import Posterior
-from .simulation import Simulation
+from partialbayes.families.anova import HeteroscedasticAnova
+from partialbayes.families.base import Column, Family
+from partialbayes.families.beta_binomial import BetaBinomial
+from partialbayes.families.bivariate_normal import BivariateNormal
+from partialbayes.families.dirichlet_multinomial import DirichletMultinomial
+from partialbayes.families.gamma_poisson import GammaPoisson
+from partialbayes.families.hierarchical_normal import HierarchicalNormal
+from partialbayes.families.normal_gamma import NormalGamma
+from partialbayes.families.normal_mean import NormalMean
+from partialbayes.families.normal_variance import NormalVariance
+from partialbayes.families.posterior import Posterior
+from partialbayes.families.simulation import Simulation
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family

@@ -6,13 +6,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..core.inputs import as_number, as_vector, require_aligned
-from .base import Column, constant
-from .contrasts import MIN_DF, StudentSum
-from .normal_gamma import NormalGammaPrior
-from .posterior import Posterior
-from .simulation import Truth, sample_size
-from .summaries import Moments, Observations, encode_labels, pool, require_finite_squares
+from partialbayes.core.inputs import as_number, as_vector, require_aligned
+from partialbayes.families.base import Column, constant
+from partialbayes.families.contrasts import MIN_DF, StudentSum
+from partialbayes.families.normal_gamma import NormalGammaPrior
+from partialbayes.families.posterior import Posterior
+from partialbayes.families.simulation import Truth, sample_size
+from partialbayes.families.summaries import (
+    Moments,
+    Observations,
+    encode_labels,
+    pool,
+    require_finite_squares,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +135,7 @@ class HeteroscedasticAnova(NormalGammaPrior):
     def _model(self, y: Any, group_index: Any) -> None:
         import pymc as pm
 
-        from .graphs import gamma_prior
+        from partialbayes.families.graphs import gamma_prior
 
         sigma2 = gamma_prior("sigma2", self.shape, self.rate, inverse=True, dims="group")
         mu = self._mean_prior(sigma2, "group")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..core.inputs import as_number, as_seed, as_vector
-from ..core.traces import DEFAULT_DRAWS
-from .posterior import Joint, Posterior
-from .simulation import Simulation, Truth
-from .summaries import Moments, Observations, Summary
+from partialbayes.core.inputs import as_number, as_seed, as_vector
+from partialbayes.core.traces import DEFAULT_DRAWS
+from partialbayes.families.posterior import Joint, Posterior
+from partialbayes.families.simulation import Simulation, Truth
+from partialbayes.families.summaries import Moments, Observations, Summary
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -129,7 +129,7 @@ class Family(ABC):
             summary = self._summarise(observations)
         self._require_proper(summary)
 
-        from .. import engine
+        from partialbayes import engine
 
         settings = engine.Settings.checked(
             draws=draws,

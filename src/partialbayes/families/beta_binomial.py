@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from ..core.inputs import as_counts, as_vector, require
-from .base import Column, Family, constant, improper_posterior
-from .posterior import Joint
-from .simulation import Truth, design_column, sample_size
-from .summaries import Observations, Summary, log_factorials, per_row
+from partialbayes.core.inputs import as_counts, as_vector, require
+from partialbayes.families.base import Column, Family, constant, improper_posterior
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth, design_column, sample_size
+from partialbayes.families.summaries import Observations, Summary, log_factorials, per_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class BetaBinomial(Family):
     def _model(self, y: Any, trials: Any = None) -> None:
         import pymc as pm
 
-        from .graphs import double
+        from partialbayes.families.graphs import double
 
         a, b = double(self.a), double(self.b)
         if self._improper():
@@ -135,7 +135,7 @@ class BetaBinomial(Family):
         import pymc as pm
         import pytensor.tensor as pt
 
-        from .graphs import positive
+        from partialbayes.families.graphs import positive
 
         # The rarer outcome's chance is 1 - exp(-hazard). On the log odds, NUTS would diverge
         # whenever that outcome has hardly been seen.

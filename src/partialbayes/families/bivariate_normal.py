@@ -9,12 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from ..core.inputs import Array, as_array
-from .base import Column, Family, constant, normal_text
-from .locations import location, location_statistics, log_residuals, normal_logpdf, normal_update
-from .posterior import Joint, Posterior
-from .simulation import Truth, sample_size
-from .summaries import Moments, Observations
+from partialbayes.core.inputs import Array, as_array
+from partialbayes.families.base import Column, Family, constant, normal_text
+from partialbayes.families.locations import (
+    location,
+    location_statistics,
+    log_residuals,
+    normal_logpdf,
+    normal_update,
+)
+from partialbayes.families.posterior import Joint, Posterior
+from partialbayes.families.simulation import Truth, sample_size
+from partialbayes.families.summaries import Moments, Observations
 
 
 class PairMoments(Moments):
@@ -251,7 +257,7 @@ class BivariateNormal(Family):
     def _model(self, x: Any, z: Any) -> None:
         import pymc as pm
 
-        from .graphs import double, normal_prior
+        from partialbayes.families.graphs import double, normal_prior
 
         alpha = normal_prior("alpha", self.alpha0, self.tau)
         beta = normal_prior("beta", self.beta0, self.zeta)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..core.inputs import Array
-from .mixtures import NormalMixture
+from partialbayes.core.inputs import Array
+from partialbayes.families.mixtures import NormalMixture
 
 _STEP = 0.05  # between the nodes for the log of the summed variance
 _POINTS = np.arange(-3, 5)  # the nodes, about a value, that interpolate there

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
-from ..core.inputs import Array, as_counts, as_integer, as_vector, require
-from .base import Column, Family, constant, improper_posterior
-from .gammas import gamma_statistics, gamma_variable
-from .posterior import Joint
-from .simulation import Truth
-from .summaries import Observations, Summary, distinct_labels, log_factorials
+from partialbayes.core.inputs import Array, as_counts, as_integer, as_vector, require
+from partialbayes.families.base import Column, Family, constant, improper_posterior
+from partialbayes.families.gammas import gamma_statistics, gamma_variable
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth
+from partialbayes.families.summaries import Observations, Summary, distinct_labels, log_factorials
 
 _SIMPLEX_TOLERANCE = 1e-6
 _TINY = np.finfo(float).tiny
@@ -200,7 +200,7 @@ class DirichletMultinomial(Family):
     def _model(self, y: Any) -> None:
         import pymc as pm
 
-        from .graphs import double
+        from partialbayes.families.graphs import double
 
         prior = self._prior(y.shape[-1])
         if self._improper():

@@ -6,12 +6,23 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from ..core.inputs import as_counts, as_vector
-from .base import Column, Family, constant, gamma_text, improper_posterior
-from .gammas import gamma_statistics, gamma_variable, improper_gamma, log_gamma_integral
-from .posterior import Joint
-from .simulation import Truth, design_column, sample_size
-from .summaries import Observations, Summary, as_positive, log_factorials, per_row
+from partialbayes.core.inputs import as_counts, as_vector
+from partialbayes.families.base import Column, Family, constant, gamma_text, improper_posterior
+from partialbayes.families.gammas import (
+    gamma_statistics,
+    gamma_variable,
+    improper_gamma,
+    log_gamma_integral,
+)
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth, design_column, sample_size
+from partialbayes.families.summaries import (
+    Observations,
+    Summary,
+    as_positive,
+    log_factorials,
+    per_row,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +110,7 @@ class GammaPoisson(Family):
     def _model(self, y: Any, exposure: Any = 1) -> None:
         import pymc as pm
 
-        from .graphs import gamma_prior
+        from partialbayes.families.graphs import gamma_prior
 
         pm.Poisson("y", exposure * gamma_prior("lam", self.shape, self.rate), observed=y)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..core.inputs import as_number
+from partialbayes.core.inputs import as_number
 
 
 def ding_gamma(alpha: float, nu: float) -> dict[str, float]:
@@ -49,7 +49,7 @@ def gamma_variable(name: str, given: Any) -> Any:
     """Add a positive variable, with the prior and likelihood of ``gamma_statistics``."""
     import pymc as pm
 
-    from .graphs import positive
+    from partialbayes.families.graphs import positive
 
     value, log_value = positive(name, given.start, given.unit)
     pm.Potential(f"{name}_prior", (given.shape - 1) * log_value - given.rate * value)

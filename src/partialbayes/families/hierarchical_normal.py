@@ -8,14 +8,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
-from ..core.inputs import Array, as_choice, as_vector, require, require_aligned, require_memory
-from .base import Column, Family, constant, improper_posterior, normal_text
-from .locations import normal_logpdf, normal_update
-from .mixtures import NormalMixture
-from .posterior import Joint, Values
-from .simulation import Truth, design_column
-from .spread import Spread
-from .summaries import Observations, Summary, as_positive, distinct_labels, per_row
+from partialbayes.core.inputs import (
+    Array,
+    as_choice,
+    as_vector,
+    require,
+    require_aligned,
+    require_memory,
+)
+from partialbayes.families.base import Column, Family, constant, improper_posterior, normal_text
+from partialbayes.families.locations import normal_logpdf, normal_update
+from partialbayes.families.mixtures import NormalMixture
+from partialbayes.families.posterior import Joint, Values
+from partialbayes.families.simulation import Truth, design_column
+from partialbayes.families.spread import Spread
+from partialbayes.families.summaries import (
+    Observations,
+    Summary,
+    as_positive,
+    distinct_labels,
+    per_row,
+)
 
 _BLOCK = 2**16  # pairs of a tau and a group held in memory at once
 
@@ -227,7 +240,7 @@ class HierarchicalNormal(Family):
     def _model(self, y: Any, se: Any) -> None:
         import pymc as pm
 
-        from .graphs import double, normal_prior
+        from partialbayes.families.graphs import double, normal_prior
 
         mu = normal_prior("mu", self.mu0, self.sigma0)
         if math.isinf(self.tau_scale):
@@ -256,7 +269,7 @@ class HierarchicalNormal(Family):
         import pymc as pm
         import pytensor.tensor as pt
 
-        from .graphs import free
+        from partialbayes.families.graphs import free
 
         # Centred coordinates make a funnel when tau is small, and non-centred ones when it is
         # large. So theta is measured from mu in taus at one end, and from y in ses at the other.

@@ -44,7 +44,7 @@ def location(name: str, given: Any) -> Any:
     """Add a location and its prior, from ``location_statistics``; return estimate minus it."""
     import pymc as pm
 
-    from .graphs import free
+    from partialbayes.families.graphs import free
 
     origin, unit, estimate, mean, weight = (
         getattr(given, f"{name}_{part}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..core.inputs import Array
+from partialbayes.core.inputs import Array
 
 _BLOCK = 2**16  # evaluations of a component held in memory at once
 _DIRECT = 1000  # fewer points than this are cheaper to evaluate than to interpolate

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
-from ..core.inputs import as_number
-from .base import Family, constant, gamma_text, improper_posterior
-from .gammas import (
+from partialbayes.core.inputs import as_number
+from partialbayes.families.base import Family, constant, gamma_text, improper_posterior
+from partialbayes.families.gammas import (
     ding_gamma,
     gamma_statistics,
     gamma_variable,
@@ -17,10 +17,10 @@ from .gammas import (
     log_gamma_integral,
     variance_marginals,
 )
-from .locations import normal_update
-from .posterior import Joint
-from .simulation import Truth, sample_size
-from .summaries import Moments
+from partialbayes.families.locations import normal_update
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth, sample_size
+from partialbayes.families.summaries import Moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class NormalGammaPrior(Family):
     def _mean_prior(self, sigma2: Any, dims: str | None = None) -> Any:
         import pymc as pm
 
-        from .graphs import double
+        from partialbayes.families.graphs import double
 
         if not self.kappa0:
             return pm.Flat("mu", dims=dims)
@@ -134,7 +134,7 @@ class NormalGammaPrior(Family):
         """Add ``mu`` and the precision to the summary model, and return the precision."""
         import pymc as pm
 
-        from .graphs import free
+        from partialbayes.families.graphs import free
 
         precision = gamma_variable("precision", given)
         offset = free("mu", given.n) / (given.worth * precision) ** 0.5
@@ -176,7 +176,7 @@ class NormalGamma(NormalGammaPrior):
     def _model(self, y: Any) -> None:
         import pymc as pm
 
-        from .graphs import gamma_prior
+        from partialbayes.families.graphs import gamma_prior
 
         sigma2 = pm.Deterministic("sigma2", 1 / gamma_prior("precision", self.shape, self.rate))
         pm.Normal("y", self._mean_prior(sigma2), sigma2**0.5, observed=y)

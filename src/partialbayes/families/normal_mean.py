@@ -7,11 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from .base import Family, constant, normal_text
-from .locations import location, location_statistics, log_residuals, normal_logpdf, normal_update
-from .posterior import Joint
-from .simulation import Truth, sample_size
-from .summaries import Moments
+from partialbayes.families.base import Family, constant, normal_text
+from partialbayes.families.locations import (
+    location,
+    location_statistics,
+    log_residuals,
+    normal_logpdf,
+    normal_update,
+)
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth, sample_size
+from partialbayes.families.summaries import Moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +71,7 @@ class NormalMean(Family):
     def _model(self, y: Any) -> None:
         import pymc as pm
 
-        from .graphs import double, normal_prior
+        from partialbayes.families.graphs import double, normal_prior
 
         pm.Normal("y", normal_prior("mu", self.mu0, self.sigma0), double(self.sigma), observed=y)
 

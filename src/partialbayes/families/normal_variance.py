@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
-from .base import Family, constant, gamma_text, improper_posterior
-from .gammas import (
+from partialbayes.families.base import Family, constant, gamma_text, improper_posterior
+from partialbayes.families.gammas import (
     ding_gamma,
     gamma_statistics,
     gamma_variable,
@@ -16,9 +16,9 @@ from .gammas import (
     log_gamma_integral,
     variance_marginals,
 )
-from .posterior import Joint
-from .simulation import Truth, sample_size
-from .summaries import Moments
+from partialbayes.families.posterior import Joint
+from partialbayes.families.simulation import Truth, sample_size
+from partialbayes.families.summaries import Moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ class NormalVariance(Family):
     def _model(self, y: Any) -> None:
         import pymc as pm
 
-        from .graphs import double, gamma_prior
+        from partialbayes.families.graphs import double, gamma_prior
 
         sigma2 = pm.Deterministic("sigma2", 1 / gamma_prior("precision", self.shape, self.rate))
         pm.Normal("y", double(self.mu), sigma2**0.5, observed=y)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..core.inputs import Array, as_integer, as_number, as_seed, require_memory
-from ..core.results import Result
-from ..core.traces import DEFAULT_DRAWS, build_dataset, build_trace, element_labels
+from partialbayes.core.inputs import Array, as_integer, as_number, as_seed, require_memory
+from partialbayes.core.results import Result
+from partialbayes.core.traces import DEFAULT_DRAWS, build_dataset, build_trace, element_labels
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from .base import Family
-    from .summaries import Summary
+    from partialbayes.families.base import Family
+    from partialbayes.families.summaries import Summary
 
 type Values = Mapping[str, Any]
 
@@ -195,7 +195,7 @@ class Posterior(Result, Mapping[str, Any]):
 
     def plot(self) -> Figure:
         """Draw each variable's marginal density."""
-        from ..plots.families import posterior_plot
+        from partialbayes.plots.families import posterior_plot
 
         return posterior_plot(self)
 

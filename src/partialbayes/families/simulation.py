@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.inputs import as_array, as_integer, as_vector, require, require_memory
+from partialbayes.core.inputs import as_array, as_integer, as_vector, require, require_memory
 
 
 class Simulation(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..core.inputs import Array
-from .mixtures import Numerical
+from partialbayes.core.inputs import Array
+from partialbayes.families.mixtures import Numerical
 
 _STEP = 0.125
 _DROP = 36.0  # in log density: exp(-36) is float64's resolution

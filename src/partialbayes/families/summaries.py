@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import scipy
 
-from ..core.inputs import Array, as_array, as_vector, require, require_aligned
+from partialbayes.core.inputs import Array, as_array, as_vector, require, require_aligned
 
 _BLOCK = 2**15  # rows that stay in cache while they are centred and squared
 

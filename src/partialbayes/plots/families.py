@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..core.traces import load_trace
-from ..families import Posterior
-from .style import BLUE, COLOURS, GREY, LINESTYLES, styled
+from partialbayes.core.traces import load_trace
+from partialbayes.families import Posterior
+from partialbayes.plots.style import BLUE, COLOURS, GREY, LINESTYLES, styled
 
 _LEVEL = 0.95
 _NAMED_ROWS = 30  # more groups than this are ranked, not named
