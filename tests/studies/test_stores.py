@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtri
 from studies.simulated import assert_same_calibration, normal_model, normal_simulator
 
 import partialbayes as pb
@@ -123,10 +125,11 @@ def test_another_study_is_refused(options, named, tmp_path):
 
 def test_another_calibration_is_refused(tmp_path):
     usual = {"model": normal_model(), "replicates": 10, "progress": False, "store": tmp_path}
+    usual["simulator"] = normal_model()
     first, before = pb.calibrate(**usual), contents(tmp_path)
     assert_same_calibration(pb.calibrate(**usual | {"model": normal_model()}), first)
     for named, options in {
-        "model": {"model": normal_model(rate=2 + 1e-12), "simulator": normal_model()},
+        "model": {"model": normal_model(rate=2 + 1e-12)},
         "simulator": {"simulator": normal_model(rate=2.5)},
         "draws": {"draws": 500},
         "quantities": {"quantities": {"q": lambda mu: mu**2}},
@@ -136,6 +139,39 @@ def test_another_calibration_is_refused(tmp_path):
     with pytest.raises(ValueError, match="not made by study"):
         study(tmp_path)
     assert contents(tmp_path) == before
+
+
+def first_calibration(store, rate=2.0):
+    options = {"replicates": 4, "chunk": 2, "draws": 1000, "seed": 1, "progress": False}
+    return pb.calibrate(normal_model(rate), simulator=normal_simulator, store=store, **options)
+
+
+def first_study(store, rho=0.8):
+    meng = pb.BivariateNormal(rho=0.8, tau=0.3)
+    estimators = {
+        "exact": pb.BivariateNormal(rho=rho, tau=0.3).posterior,
+        "nuts": pb.studies.Nuts(meng.model, draws=1000),
+    }
+    at = {"truth": {"alpha": [0, 1], "beta": 0}, "n": 10, "target": "beta", "replicates": 3}
+    return study(store, simulator=meng, estimators=estimators, **at)
+
+
+def test_stores_from_the_first_release_open_whole(tmp_path, root):
+    """Never remake these files: they stand for what users have stored."""
+    old = shutil.copytree(root / "tests/studies/format-1", tmp_path / "old")
+    calibrated, studied = old / "calibrate", old / "study"
+    before = contents(calibrated), contents(studied)
+    ranks, rows = pd.read_parquet(calibrated)["rank:mu"], pd.read_parquet(studied)
+    assert first_calibration(calibrated).table["shift"]["mu"] == pytest.approx(-ndtri(ranks).mean())
+    expected = rows.groupby(["alpha", "estimator"]).estimate.mean()
+    np.testing.assert_allclose(first_study(studied).table.bias, expected)
+    with pytest.raises(ValueError, match="differs in model:"):
+        first_calibration(calibrated, rate=2.1)
+    with pytest.raises(ValueError, match="differs in estimators:"):
+        first_study(studied, rho=0.7)
+    assert (contents(calibrated), contents(studied)) == before
+    (calibrated / "chunk-000000001.parquet").unlink()
+    assert first_calibration(calibrated).counts["ok"] == 4
 
 
 def test_foreign_folders_chunks_and_versions_are_refused(tmp_path):

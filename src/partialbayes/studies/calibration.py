@@ -234,12 +234,12 @@ def calibrate(
         target_accept=target_accept,
         cores=cores,
     )
-    trials, identity, remarks = prepare(model, simulator, quantities, settings, replicates, chunk)
+    trials, identify, remarks = prepare(model, simulator, quantities, settings, replicates, chunk)
     if folder:
         names = ("seed", "draws", "tune", "chains", "target_accept")
         sizes = {"replicates": replicates, "chunk": trials.chunk}
         options = {name: getattr(settings, name) for name in names}
-        folder.claim({"kind": "calibrate", **sizes, **options, **identity})
+        folder.claim({"kind": "calibrate", **sizes, **options}, *identify())
 
     tally = Tally(len(trials.elements), level)
     counts = Counter(dict.fromkeys((shared.OK, shared.UNCONVERGED, shared.FAILED), 0))

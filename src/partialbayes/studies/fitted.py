@@ -1,6 +1,7 @@
 """A study's NUTS estimator, fitted to a whole chunk of data sets at once."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from partialbayes.engine import Density, Fits, Settings, fit_chunks
 from partialbayes.engine.graph import require_model
 from partialbayes.engine.labels import Labels
 from partialbayes.studies.estimators import SUMMARIES, Nuts, Outcomes, central_interval
-from partialbayes.studies.identity import density_digest
+from partialbayes.studies.identity import density_digest, model_probe
 from partialbayes.studies.refits import data_feeds, fed_density, fit_outcomes, refit
 from partialbayes.studies.replicates import FAILED, copied, describe_error
 
@@ -24,6 +25,8 @@ class Fitted:
 
     density: Density
     labels: Labels
+    probe: Callable[[], list[float]]
+    built: bool
     feeds: dict[str, str]
     observed: list[str]
     variable: str
@@ -54,8 +57,13 @@ class Fitted:
         variable = nuts.variable or target
         scalars = [name for name, shape in density.output_shapes.items() if shape == ()]
         as_choice("the variable to summarise", variable, scalars)
-        labels = Labels.of(model)
-        return cls(density, labels, feeds, observed, variable, nuts.summary, level, settings)
+        labels, probe = Labels.of(model), functools.partial(model_probe, model, feeds)
+        return cls(
+            density, labels, probe, built, feeds, observed, variable, nuts.summary, level, settings
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"probe": list}  # a cluster's workers have no use for the model
 
     def _stack(self, data: Any) -> dict[str, np.ndarray]:
         named = _named(data, self.observed)

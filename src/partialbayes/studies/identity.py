@@ -1,15 +1,54 @@
-"""Digests by which a store knows its models and functions again, in another process."""
+"""How a store knows its models and functions again.
+
+A *probe* is a few numbers that something computes, which any release reproduces. A *digest* also
+covers code, graphs and random draws, so it sees far more, but holds only for the same software.
+"""
 
 import dataclasses
 import functools
 import hashlib
+import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 _BITS = 30  # of a computed number: other processors may round its last bits otherwise
+_MOST_PROBED = 64  # numbers
+
+
+@functools.cache
+def software() -> str:
+    """Digest Python's version, the libraries' and this package's source."""
+    source = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    libraries = ("numpy", "scipy", "pymc", "pytensor", "jax", "blackjax")
+    return digest(sys.version, [version(name) for name in libraries], source)
+
+
+def probe(value: Any) -> list[float]:
+    """Reduce each numeric array within ``value`` to a weighted sum."""
+    if isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [number for item in items for number in probe(item)][:_MOST_PROBED]
+    array = np.ravel(value) if isinstance(value, float | int) or hasattr(value, "shape") else None
+    if array is None or array.dtype.kind not in "biuf":
+        return []
+    return [float(array @ (2 + np.sin(np.arange(array.size))))]
+
+
+def model_probe(model: Any, varying: Collection[str] = ()) -> list[float]:
+    """Return a model's log density at fixed points, or nothing if the engine cannot evaluate it."""
+    from partialbayes.engine import log_density
+
+    try:
+        density = log_density(model, varying=tuple(varying))
+        points = np.sin(np.arange(1, 4 * density.size + 1)).reshape(4, -1)
+        return density.derivatives(points, order=1)[0].tolist()
+    except (ValueError, NotImplementedError):
+        return []
 
 
 def digest(*values: Any) -> str:

@@ -17,7 +17,7 @@ from partialbayes.engine.fits import is_hidden
 from partialbayes.engine.graph import require_continuous, require_model
 from partialbayes.studies import quantities as test
 from partialbayes.studies.forward import Forward
-from partialbayes.studies.identity import density_digest, digest
+from partialbayes.studies.identity import density_digest, digest, model_probe, probe
 from partialbayes.studies.ranks import ROUNDING
 from partialbayes.studies.refits import data_feeds, fed_density
 from partialbayes.studies.replicates import (
@@ -31,10 +31,10 @@ _IGNORED = "_ignored_data"
 
 
 class Prepared(NamedTuple):
-    """The job, what a store knows it by, and what the user should be told of its set-up."""
+    """The job, its probes and digests for a store, and what to tell the user of its set-up."""
 
     trials: Trials
-    identity: dict[str, Any]
+    identify: Callable[[], tuple[Values, Values]]
     remarks: list[str]
 
 
@@ -88,24 +88,32 @@ def prepare(
 
     labels = {name: _labels(model, name, values.shape[1:]) for name, values in ranked.items()}
     labels |= {name: [name] for name in quantities}
-    probes = {}
+    tried = {}
     for name, function in functions.items():
         quantities[name] = test.UserQuantity.of(name, function, list(parameters), list(data))
-        probes[name] = _probe(quantities[name], source)
+        tried[name] = _try_out(quantities[name], source)
         if name in labels:
             raise ValueError(f"quantities names {name}, which is already ranked: rename it")
-        labels[name] = _labels(model, name, probes[name].shape[2:])
+        labels[name] = _labels(model, name, tried[name].shape[2:])
     chunk = fitting_chunk(chunk, numbers)
     trials = Trials(
         source, density, feeds, tuple(ranked), quantities, labels, settings, replicates, chunk
     )
-    known_by = draw.key if isinstance(draw, Forward) else simulator
-    identity = {
-        "model": density_digest(density),
-        "simulator": digest(known_by, ranked, blocks[:8]),
-        "quantities": digest(functions, probes, labels),
-    }
-    return Prepared(trials, identity, remarks)
+
+    def identify() -> tuple[Values, Values]:
+        if isinstance(draw, Forward):
+            known_by, output = draw.key, [] if simulator is None else model_probe(simulator)
+        else:
+            known_by, output = simulator, probe([truth, data])
+        digests = {
+            "model": density_digest(density),
+            "simulator": digest(known_by, ranked, blocks[:8]),
+            "quantities": digest(functions, tried),
+        }
+        probes = {"model": model_probe(model, feeds), "simulator": output}
+        return probes | {"quantities": trials.elements}, digests
+
+    return Prepared(trials, identify, remarks)
 
 
 def _simulator(model: Any, simulator: Any) -> Simulator:
@@ -186,7 +194,7 @@ def _likelihood(model: Any, simulator: Any, feeds: Values, example: Simulated) -
     return None
 
 
-def _probe(quantity: Callable[[Values, Values], Array], source: Source) -> Array:
+def _try_out(quantity: Callable[[Values, Values], Array], source: Source) -> Array:
     """Try a function on a few data sets, with 13 true values standing in for draws."""
     some = list(itertools.islice(pilots("the simulator", source), 13))
     draws = stacked([one.parameters for one in some])

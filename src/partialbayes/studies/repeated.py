@@ -16,7 +16,7 @@ from partialbayes.studies import replicates as shared
 from partialbayes.studies.behaviour import Study, Totals
 from partialbayes.studies.estimators import Function, Nuts, Outcomes
 from partialbayes.studies.grids import Grid, Sampler, is_model
-from partialbayes.studies.identity import density_digest, digest
+from partialbayes.studies.identity import density_digest, digest, model_probe, probe
 from partialbayes.studies.runs import Report, require_client, run_job
 from partialbayes.studies.store import open_store
 
@@ -160,13 +160,13 @@ def study(
                 attempt = functools.partial(_attempt, first, example)
                 next(shared.pilots(f"estimators[{name!r}]", attempt))
     if folder:
-        known = {name: _identity(cells, examples) for name, cells in bound.items()}
-        folder.claim(
-            {"kind": "study", "replicates": replicates, "chunk": chunk, "seed": seed}
-            | {"target": sampler.target, "level": level, "fixed values": grid.fixed}
-            | {"grid": list(grid.axes.items()), "estimators": list(known.items())}
-            | {"simulator": digest(sampler.known_by, examples)}
-        )
+        settings = {"kind": "study", "replicates": replicates, "chunk": chunk, "seed": seed}
+        settings |= {"target": sampler.target, "level": level, "fixed values": grid.fixed}
+        settings |= {
+            "grid": list(grid.axes.items()),
+            "estimators": list(map(_options, estimators.items())),
+        }
+        folder.claim(settings, *_identify(simulator, sampler, bound, examples))
 
     samples = Samples(grid, sampler, bound, replicates, chunk, seed)
     totals = Totals(grid, list(bound))
@@ -221,12 +221,29 @@ def _bind(name: str, estimator: Any, grid: Grid, sampler: Sampler, level: float)
     return [fitted(0)] * grid.size
 
 
-def _identity(cells: list[Any], examples: list[tuple[Any, float]]) -> str:
-    first = cells[0]
-    if isinstance(first, Function):
-        found = first([data for data, _ in examples], np.arange(len(examples)), None)
-        return digest(first.function, found.values)
-    settings = first.settings
-    options = (settings.draws, settings.tune, settings.chains, settings.target_accept)
-    models = [density_digest(cell.density) for cell in cells]
-    return digest(models, first.variable, first.summary, options)
+def _options(item: tuple[str, Any]) -> list[Any]:
+    name, estimator = item
+    nuts = Nuts(estimator) if is_model(estimator) else estimator
+    fields = ("variable", "summary", "draws", "tune", "chains", "target_accept")
+    return [name, *(getattr(nuts, field) for field in fields if isinstance(nuts, Nuts))]
+
+
+def _identify(
+    simulator: Any, sampler: Sampler, bound: dict[str, list[Any]], examples: list[Any]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return probes and digests. No probe rests on PyMC's draws, which other releases may alter."""
+    from_pymc, probes, digests = is_model(simulator), [], []
+    for cells in bound.values():
+        first = cells[0]
+        if isinstance(first, Function):
+            values = first([data for data, _ in examples], np.arange(len(examples)), None).values
+            probes.append([] if from_pymc or first.seeded else values.tolist())
+            digests.append(digest(first.function, values))
+        else:
+            probes.append([] if from_pymc and first.built else first.probe())
+            digests.append(digest([density_digest(cell.density) for cell in cells]))
+    output = model_probe(simulator) if from_pymc else probe(examples)
+    return (
+        {"simulator": output, "estimators": probes},
+        {"simulator": digest(sampler.known_by, examples), "estimators": digest(digests)},
+    )
