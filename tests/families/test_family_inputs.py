@@ -68,7 +68,7 @@ def test_the_posterior_does_not_change_with_the_users_array(case):
         (BETA, [3], {"trials": 2}, "more successes than trials"),
         (BETA, [1], {"trials": 2.5}, "trials must be whole"),
         (BETA, [1, 1], {"trials": [2, 2, 2]}, "same length"),
-        (BETA, pd.Series([1, 0]), {"trials": pd.Series([2, 3], [1, 0])}, "pandas indexes"),
+        (BETA, pd.Series([1, 0]), {"trials": pd.Series([2, 3], [1, 0])}, "different indexes"),
         (POISSON, [-1], {}, "data must not be negative"),
         (POISSON, [1], {"exposure": 0}, "exposure must be positive"),
         (DIRICHLET, [5], {}, "at least two categories"),
@@ -177,3 +177,26 @@ def test_a_tables_columns_become_data_and_design(case):
     data, design = family.from_columns(columns)
     assert np.array_equal(data, case.data)
     assert design.keys() == case.design.keys()
+
+
+def test_tallies_of_numeric_codes_are_matched_by_code_not_by_frequency():
+    first, second = (pd.Series(codes).value_counts() for codes in ([0, 1, 1, 1], [0] * 5 + [1]))
+    for a, b in ((first, second), (second, first), ([5, 1], first)):
+        means = DIRICHLET.posterior(a).update(b).table["mean"]
+        assert_allclose(means[["p[0]", "p[1]"]], [7 / 12, 5 / 12])
+
+
+def test_labels_come_from_xarray_from_several_levels_and_from_a_named_index():
+    counts = xr.DataArray([1, 2], coords={"answer": ["no", "yes"]})
+    assert DIRICHLET.posterior(counts).labels("p") == ["p[no]", "p[yes]"]
+    cells = pd.DataFrame({"sex": list("ffm"), "dose": [1, 1, 2]}).value_counts()
+    assert DIRICHLET.posterior(cells).labels("p") == ["p[f, 1]", "p[m, 2]"]
+    means = pd.DataFrame({"school": [3, 1, 2], "y": [5, 6, 8]}).groupby("school")["y"].mean()
+    assert list(HIERARCHY.posterior(means, se=1).coords["group"]) == [1, 2, 3]
+
+
+def test_a_labelled_concentration_must_line_up_with_the_counts():
+    prior = pb.DirichletMultinomial(concentration=pd.Series({"yes": 9, "no": 1}))
+    assert_allclose(prior.posterior(pd.Series({"yes": 1, "no": 1}))["p"].mean(), [10 / 12, 2 / 12])
+    with pytest.raises(ValueError, match="concentration and data have different labels"):
+        prior.posterior(pd.Series({"no": 1, "yes": 1}))

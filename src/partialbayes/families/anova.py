@@ -1,6 +1,5 @@
 """Groups of normal values, each with its own mean and its own variance."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -54,7 +53,7 @@ class AnovaPosterior(Posterior):
         ``weights`` maps groups to numbers, as ``{"B": 1, "A": -1}``, or has one for each group.
         """
         labels = self.summary.labels.tolist()
-        if isinstance(weights, Mapping) or hasattr(weights, "keys"):
+        if hasattr(weights, "keys"):
             named = dict(weights)
             if unknown := [label for label in named if label not in labels]:
                 raise ValueError(f"weights names {unknown}, but the groups are {labels}")

@@ -11,7 +11,13 @@ from partialbayes.families.base import Column, Family, constant, improper_poster
 from partialbayes.families.gammas import gamma_statistics, gamma_variable
 from partialbayes.families.posterior import Joint
 from partialbayes.families.simulation import Truth
-from partialbayes.families.summaries import Observations, Summary, distinct_labels, log_factorials
+from partialbayes.families.summaries import (
+    Observations,
+    Summary,
+    distinct_labels,
+    log_factorials,
+    own_index,
+)
 
 _SIMPLEX_TOLERANCE = 1e-6
 _TINY = np.finfo(float).tiny
@@ -30,10 +36,14 @@ class Counts(Summary):
         return {"category": np.arange(len(self.counts)) if self.labels is None else self.labels}
 
     def _merge(self, other: Self) -> Self:
-        counts, labels = other.counts, other.labels if self.labels is None else self.labels
+        counts, labels = other.counts, self.coords["category"]
         if len(counts) != len(self.counts):
             raise ValueError(f"data has {len(counts)} categories, not {len(self.counts)} as before")
-        if other.labels is not None:
+        if other.labels is None:
+            labels = self.labels
+        elif self.labels is None and set(other.labels.tolist()) != set(labels.tolist()):
+            labels = other.labels  # the first names to arrive
+        else:
             by_label = dict(zip(other.labels.tolist(), counts, strict=True))
             if new := by_label.keys() - set(labels.tolist()):
                 raise ValueError(f"categories must be as before, but these are new: {sorted(new)}")
@@ -82,10 +92,22 @@ class _Sticks:
         return random_state.dirichlet(self.concentration, size[:-1])
 
 
+class _Labelled(tuple[float, ...]):
+    """Numbers that came with labels, which the data's must match."""
+
+    labels: list[Any]
+
+
 def _as_concentration(name: str, value: Any) -> float | tuple[float, ...]:
-    values = as_vector(name, value)
+    values, index = as_vector(name, value), own_index(value)
     require(name, values, values >= 0, "must not be negative")
-    return values.item() if len(values) == 1 else tuple(values.tolist())
+    if len(values) == 1:
+        return values.item()
+    if index is None or list(index) == list(range(len(values))):
+        return tuple(values.tolist())
+    labelled = _Labelled(values.tolist())
+    labelled.labels = list(index)
+    return labelled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +115,7 @@ class DirichletMultinomial(Family):
     """Counts in categories, and a Dirichlet prior on their chances ``p``.
 
     The data are one count for each category, or a table with one such row for each sample.
-    ``categories=`` names them; pandas labels that are text do so too.
+    ``categories=`` names them, as do the data's own pandas or xarray labels.
 
     Parameters
     ----------
@@ -143,8 +165,14 @@ class DirichletMultinomial(Family):
                 "data must hold a count for each of at least two categories, or rows of such "
                 f"counts: got shape {y.shape}"
             )
-        index = getattr(data, "index" if y.ndim == 1 else "columns", None)
-        labels = distinct_labels("categories", categories, index, y.shape[-1])
+        categories = own_index(data, y.ndim - 1) if categories is None else categories
+        labels = distinct_labels("categories", categories, None, y.shape[-1])
+        own = getattr(self.concentration, "labels", None)
+        if own and labels is not None and own != labels.tolist():
+            raise ValueError(
+                "concentration and data have different labels, or the same in another order: "
+                "align them, or pass .to_numpy() to pair them by position"
+            )
         return Observations({"y": y}, labels=labels, dims={"y": (None, "category")[-y.ndim :]})
 
     def _summarise(self, observations: Observations) -> Counts:

@@ -27,6 +27,7 @@ from partialbayes.families.summaries import (
     Summary,
     as_positive,
     distinct_labels,
+    own_index,
     per_row,
 )
 
@@ -114,7 +115,7 @@ class HierarchicalNormal(Family):
     def _read(self, data: Any, *, se: Any = None, groups: Any = None) -> Observations:
         y = as_vector("data", data)
         se = as_positive("se", per_row("se", _needed(se), data))
-        labels = distinct_labels("groups", groups, getattr(data, "index", None), len(y))
+        labels = distinct_labels("groups", groups, own_index(data), len(y))
         if groups is not None:
             require_aligned(data=data, groups=groups)
         return Observations({"y": y}, {"se": se}, labels, {"y": ("group",), "se": ("group",)})
@@ -186,7 +187,7 @@ class HierarchicalNormal(Family):
             what = f"the marginals of {len(summary.y):,} groups"
             require_memory(what, 48.0 * len(summary.y) * len(tau), "use fewer groups")
             y, se = (summary.y - summary.origin)[:, None], summary.se[:, None]
-            mean, own_sd = _theta_given(y, se, mean, tau)
+            mean, own_sd = normal_update(y, se, mean, tau)
             sd, moments = np.hypot(own_sd, sd * se**2 / (se**2 + tau**2)), 2
         sd = np.hypot(sd, np.asarray(noise)[..., None])
         return NormalMixture(spread.weights, mean, sd, origin=summary.origin, moments=moments)
@@ -200,7 +201,7 @@ class HierarchicalNormal(Family):
 
         def theta_given(values: Values) -> Any:
             mu, tau = values["mu"][..., None], values["tau"][..., None]
-            return scipy.stats.norm(*_theta_given(summary.y, summary.se, mu, tau))
+            return scipy.stats.norm(*normal_update(summary.y, summary.se, mu, tau))
 
         marginals: dict[str, Any] = {
             "mu": lambda: self._mixture(summary, spread(), "mu"),
@@ -289,12 +290,6 @@ class HierarchicalNormal(Family):
         pm.Potential("tau_prior", -pt.log1p(cauchy**2) - 0.5 * normal**2)
         pm.Potential("theta_prior", -0.5 * standard**2)
         pm.Potential("likelihood", -0.5 * ((given.y - theta) / given.se) ** 2)
-
-
-def _theta_given(y: Any, se: Any, mu: Any, tau: Any) -> tuple[Any, Any]:
-    """Return the mean and sd of each theta given mu and tau, which may be 0."""
-    weight = tau**2 / (tau**2 + se**2)
-    return mu + weight * (y - mu), se * np.sqrt(weight)
 
 
 def _needed(se: Any) -> Any:

@@ -157,7 +157,7 @@ class Posterior(Result, Mapping[str, Any]):
             values[name] = distribution.rvs(size=size + self._shape(name), random_state=rng)
         values |= {name: derive(values) for name, derive in self._joint.derived.items()}
         arrays = {name: values[name] for name in self}
-        attrs = {"sampler": "exact", "seed": str(seed)}
+        attrs = {"inference_library": "exact", "seed": str(seed)}
         return build_trace(
             posterior=build_dataset(arrays, dims=self.dims, coords=self.coords, attrs=attrs)
         )

@@ -145,10 +145,22 @@ def encode_labels(name: str, labels: Any, *, sort: bool) -> tuple[Any, Any]:
     return codes, distinct
 
 
+def own_index(values: Any, axis: int = 0) -> Any:
+    """Return the index that pandas or xarray keeps along an axis, or ``None``."""
+    if hasattr(type(values), "indexes"):
+        index = values.indexes.get(values.dims[axis]) if values.ndim else None
+    else:
+        index = values.axes[axis] if hasattr(values, "axes") else None
+    if index is not None and index.nlevels > 1:
+        return index.map(lambda parts: ", ".join(map(str, parts)))
+    return index
+
+
 def distinct_labels(name: str, labels: Any, index: Any, size: int) -> Any:
-    """Return ``size`` labels: as given, or a pandas ``index`` of text, or else ``None``."""
+    """Return ``size`` labels: as given, or an ``index`` with text or a name, or else ``None``."""
     if labels is None:
-        if getattr(index, "inferred_type", None) not in ("string", "categorical"):
+        text = getattr(index, "inferred_type", None) in ("string", "categorical")
+        if not (text or getattr(index, "name", None)):  # any other only numbers the rows
             return None
         labels = index
     codes, distinct = encode_labels(name, labels, sort=False)

@@ -37,9 +37,7 @@ def posterior_plot(posterior: Posterior) -> Figure:
         if axes.get_xscale() == "linear":
             axes.locator_params(axis="x", nbins=4)
             axes.ticklabel_format(axis="x", scilimits=(-3, 5))
-        else:  # a log axis's own labels are TeX, which the style leaves unparsed
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.xaxis.set_minor_formatter("")
+        else:
             axes.locator_params(axis="x", numticks=5)
     figure.suptitle(f"Exact posterior: medians and {_LEVEL:.0%} intervals", fontsize="medium")
     return figure
