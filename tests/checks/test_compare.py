@@ -158,6 +158,13 @@ def test_vector_elements_are_matched_by_label_and_named():
     assert pb.compare(posterior, exact).reasons[0].startswith("mu[b]: mean is")
 
 
+def test_plain_arrays_are_paired_by_position_even_with_numbered_categories():
+    exact = pb.DirichletMultinomial(concentration=1).posterior([5, 20, 60], categories=[2, 0, 1])
+    draws = exact.sample(draws=2000, seed=1).posterior.to_dataset()
+    assert pb.compare({"p": draws["p"].values}, exact).verdict == "pass"
+    assert pb.compare(draws.sortby("category"), exact).verdict == "pass"
+
+
 def test_every_form_of_draws_gives_the_same_table(tmp_path):
     x = normals((2, 1001))
     dataset = xr.Dataset({"x": (("draw", "chain"), x.T)})
@@ -183,6 +190,13 @@ def test_a_change_of_variable_leaves_z_alone(shift, scale):
         ({"mu": normals()}, GAMMA, {}, "no draws of precision"),
         ({"x": normals()}, {"x": stats.norm([0, 1])}, {}, "shape"),
         ({"x": normals()}, {"x": stats.norm(0, -1)}, {}, "check its parameters"),
+        ({"x": normals()}, {"x": stats.t}, {}, "needs its parameters"),
+        (
+            build_dataset({"x": normals((2, 5, 2))}, coords={"x_dim_0": ["a", "a"]}),
+            NORMAL,
+            {},
+            "repeated labels",
+        ),
         ({"x": normals()}, {"x": 3.0}, {}, "must be a distribution"),
         ({"x": normals()}, stats.norm(), {}, "exact must be"),
         ({"x": [["a"]]}, NORMAL, {}, "must hold numbers"),

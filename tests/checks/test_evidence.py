@@ -101,3 +101,13 @@ def test_chains_in_different_modes_are_noticed():
     x = np.random.default_rng(1).normal([[-4], [4], [-4], [4]], 1, (4, 2000))
     with pytest.warns(SamplingWarning, match="not mixed"):
         pb.log_evidence(model, {"x": x}, seed=1)
+
+
+def test_an_angle_counts_for_one_turn_only():
+    with pm.Model() as model:
+        pm.VonMises("x", mu=2.5, kappa=1.0)
+    x = np.random.default_rng(1).vonmises(2.5, 1, (4, 2000))
+    found = pb.log_evidence(model, {"x": x}, seed=1)  # with no data, the evidence is 1
+    assert abs(found.estimate) < 4 * found.mcse < 0.1
+    assert not found.problems
+    assert found.to_dict()["seed"] == 1

@@ -23,6 +23,8 @@ from partialbayes.core.results import Result, format_number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from partialbayes.engine import Density
+
 _MIN_OVERLAP = 25  # effective draws in the region both samples share; fewer and the MCSE is void
 _MAX_MISMATCH = 5.0
 
@@ -53,6 +55,9 @@ class Evidence(Result):
 
     def notes(self) -> list[str]:
         return [f"Do not trust it: {problem}." for problem in self.problems]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"seed": self.seed}
 
     def plot(self) -> Figure:
         """Draw the two samples' log importance ratios, which must overlap."""
@@ -100,7 +105,8 @@ def log_evidence(
     )
     if not np.isfinite(at_draws).all():
         raise ValueError("trace has draws where the model's density is zero: is it this model's?")
-    at_proposals = np.where(np.isfinite(at_proposals), at_proposals, -np.inf).ravel()
+    in_one_turn = (np.abs(proposals[..., _angles(model, density)]) <= math.pi).all(axis=-1)
+    at_proposals = np.where(in_one_turn & np.isfinite(at_proposals), at_proposals, -np.inf).ravel()
     estimate, mcse = bridge(at_draws, at_proposals)
 
     # Chains in different modes can have the same log ratios, so each coordinate is looked at too.
@@ -143,6 +149,13 @@ def bridge(at_draws: Array, at_proposals: Array) -> tuple[float, float]:
         )
     errors = mcse_mean(ours) / ours.mean(), theirs.std() / math.sqrt(theirs.size) / theirs.mean()
     return float(estimate), math.hypot(*errors)
+
+
+def _angles(model: Any, density: Density) -> Any:
+    """Mark the circular coordinates: their density repeats, and only one turn counts."""
+    transforms = (model.rvs_to_transforms[model[name]] for name in density.names)
+    circular = [getattr(transform, "name", None) == "circular" for transform in transforms]
+    return np.repeat(circular, [math.prod(shape) for shape in density.shapes])
 
 
 def _fit_proposal(points: Array) -> tuple[Array, Array]:

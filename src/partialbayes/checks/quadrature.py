@@ -70,7 +70,7 @@ def quadrature(
 ) -> Quadrature:
     """Integrate ``exp(logp)`` outwards from the hills, scanning between the corners of ``box``."""
     size = len(hills[0].centre)
-    with progress_bar(size, "quadrature", unit="passes", show=progress) as bar:
+    with progress_bar(size, "Integrating", unit="passes", show=progress) as bar:
         nest, passes = _Nest(logp, hills, box, lambda: bar.update(0)), []
         for first in range(size):
             passes.append(nest.integrate(np.roll(np.arange(size), -first), np.empty((1, 0))))

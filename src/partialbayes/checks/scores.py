@@ -125,9 +125,13 @@ def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
     own = getattr(exact, "dims", {}).get(name) or ()
     for dim, theirs in zip(draws.dims[2:], own, strict=False):
         labels, found = list(getattr(exact, "coords", {}).get(theirs, ())), list(draws[dim].values)
-        if labels != found and set(labels) == set(found):
+        unlabelled = dim != theirs and found == list(range(len(found)))
+        if not unlabelled and labels != found and set(labels) == set(found):
             draws = draws.sel({dim: labels})
-    shape, expected = draws.shape[2:], np.shape(quantile(0.5))
+    try:
+        shape, expected = draws.shape[2:], np.shape(quantile(0.5))
+    except TypeError:
+        raise ValueError(f"exact[{name!r}] needs its parameters, as in stats.t(3)") from None
     if expected != shape[len(shape) - len(expected) :]:
         raise ValueError(
             f"trace's {name} has shape {shape} in each draw, but exact[{name!r}] has {expected}: "
@@ -140,7 +144,10 @@ def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
 
 def labels_of(draws: xr.DataArray) -> list[str]:
     """Name the scalar elements of (chain, draw, ...) draws."""
-    return element_labels(str(draws.name), [list(draws[dim].values) for dim in draws.dims[2:]])
+    labels = element_labels(str(draws.name), [list(draws[dim].values) for dim in draws.dims[2:]])
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"trace's {draws.name} has repeated labels in its coords: rename them")
+    return labels
 
 
 def joint_scores(posterior: xr.Dataset, exact: Any, variables: list[Variable]) -> dict[str, Array]:
