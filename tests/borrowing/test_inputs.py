@@ -23,6 +23,8 @@ VECTOR = Estimates([0.5, 1], 1, np.eye(3) + 0.5)
 TWO = {"robust": 1, "robust_se": 2, "efficient": 1.5, "efficient_se": 1, "cov": 1}
 ROWS = {"alpha": [1, 2], "alpha_se": 1, "beta": [1, 2], "beta_se": 1, "rho": 0.5}
 COUNTS = [[5, 6], [7, 8]]
+BY_NAME = pd.Series({"a": 1, "b": 2})
+NAMED = Estimates.from_standard_errors(**ROWS | {"beta": BY_NAME})
 
 
 def regression(columns, y=Z, model=sm.OLS, target="a", nuisance="b", **options):
@@ -91,6 +93,10 @@ def test_every_kind_of_column_gives_the_same_answer(form):
         (lambda: Estimates.from_case_control([[5, 1.5], [7, 8]], COUNTS), "cases.*whole"),
         (lambda: Estimates.from_case_control([5, 6, 7, 8], COUNTS), "2 x 2"),
         (lambda: Estimates.from_case_control([COUNTS] * 2, COUNTS), "same number"),
+        (
+            lambda: Estimates.from_case_control(pd.DataFrame(COUNTS), pd.DataFrame(COUNTS)[[1, 0]]),
+            "label their rows or columns differently",
+        ),
         (lambda: Estimates.from_regression(sm.OLS(Z, X), target="a", nuisance="b"), r"\.fit\(\)"),
         (lambda: regression({"a": X, "c": Z[::-1]}), "nuisance 'b'.*'const', 'a', 'c'"),
         (lambda: regression({"a": X, "b": Z[::-1]}, nuisance="a"), "not target"),
@@ -108,6 +114,8 @@ def test_every_kind_of_column_gives_the_same_answer(form):
         (lambda: pb.borrow(GOOD, -1), "tau must not be negative"),
         (lambda: pb.borrow(GOOD, np.nan), "tau"),
         (lambda: pb.borrow(GOOD, [1, 2]), "tau must be one number"),
+        (lambda: pb.borrow(NAMED, BY_NAME[::-1]), "estimates and tau have different"),
+        (lambda: pb.borrow(NAMED, 1, zeta=BY_NAME[::-1]), "estimates and zeta have different"),
         (lambda: pb.borrow(GOOD, 1, zeta=-1), "zeta"),
         (lambda: pb.borrow(GOOD, 1, level=95), "level"),
         (lambda: pb.borrow(GOOD, 1, prior_cov=1), "not both"),
@@ -149,6 +157,10 @@ def test_the_ways_out_work():
     fixed = Estimates.from_case_control(COUNTS, [[5, 0], [7, 8]], correction=0.5)
     assert fixed.alpha == pytest.approx(np.log(5.5 * 8.5 / (0.5 * 7.5)))
     assert Estimates.from_pairs([1, 1], [2, 2], cov=np.eye(2) * 8).beta_se == 2
+    assert pb.borrow(NAMED, BY_NAME, rules="partial").estimate.equals(
+        pb.borrow(NAMED, [1, 2], rules="partial").estimate
+    )
+    assert Estimates.from_case_control(pd.DataFrame(COUNTS), pd.DataFrame(COUNTS)).beta == 0
 
 
 @pytest.mark.filterwarnings("error")

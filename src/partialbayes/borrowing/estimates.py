@@ -168,6 +168,12 @@ class Estimates:
         and environment among controls. ``correction`` is added to every cell.
         """
         correction = as_number("correction", correction, at_least=0)
+        labelled = isinstance(cases, pd.DataFrame) and isinstance(controls, pd.DataFrame)
+        if labelled and list(map(list, cases.axes)) != list(map(list, controls.axes)):
+            raise ValueError(
+                "cases and controls label their rows or columns differently, so their cells may "
+                "not correspond: align them, or pass .to_numpy() to pair them by position"
+            )
         fits = []
         for name, given in (("cases", cases), ("controls", controls)):
             counts = as_counts(name, given) + correction
@@ -228,6 +234,12 @@ class Estimates:
             cov[..., :-1, :-1] = self.within
         se = np.concatenate([self.alpha_se.reshape(shape), self.beta_se[..., None]], axis=-1)
         return cov * se[..., None] * se[..., None, :]
+
+    def require_same_rows(self, ndim: int, **given: Any) -> None:
+        """Refuse pandas values for each row, which have ``ndim`` axes, in another order."""
+        for name, values in given.items():
+            if self.index is not None and np.ndim(values) >= ndim and _index(values) is not None:
+                require_aligned(estimates=self.index.to_series(), **{name: values})
 
     def take(self, rows: Any) -> Self:
         """Return the row at a position, or the rows in a slice, without their labels."""

@@ -36,6 +36,8 @@ class Prior:
                 raise ValueError(f"prior_cov must be {size} x {size}: got shape {cov.shape}")
             tau, within = _split(cov)
         alpha, beta = estimates.alpha, estimates.beta
+        estimates.require_same_rows(alpha.ndim, alpha0=alpha0, tau=tau)
+        estimates.require_same_rows(beta.ndim, beta0=beta0, zeta=zeta)
         return cls(
             _shaped("alpha0", as_array("alpha0", alpha0), alpha),
             None if tau is None else _shaped("tau", as_scale("tau", tau), alpha),

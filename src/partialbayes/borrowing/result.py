@@ -47,8 +47,9 @@ def borrow(
     Parameters
     ----------
     tau, alpha0 : number or array
-        The prior sd and mean of the nuisance; one of each for all, for each nuisance or for each
-        row. ``tau`` may be 0 or infinite. The data-driven rules need no ``tau``.
+        The prior sd and mean of the nuisance; one of each for all, for each nuisance in their
+        order, or for each row (of shape (rows, 1) or (rows, k), if there are several nuisances).
+        ``tau`` may be 0 or infinite. The data-driven rules need no ``tau``.
     zeta, beta0 : number or array
         The prior sd and mean of the target, for the rules ``sequential`` and ``full``.
     rules : names from ``RULES``

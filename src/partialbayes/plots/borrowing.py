@@ -82,7 +82,6 @@ def safe_priors_plot(result: SafePriors) -> Figure:
         for curve in by_rule:
             axes.semilogx(curve["scale"], curve, **_look(curve["rule"].item()))
         axes.set(title=by_rule["prior"].item(), xlabel="prior scale / se(alpha)")
-        axes.xaxis.set_major_formatter("{x:g}")
     figure.supylabel("partially Bayes risk / the MLE's", fontsize="medium")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns + 2)
     return figure
@@ -184,7 +183,6 @@ def _against_tau(axes: Axes, result: Borrowing) -> None:
         xlabel="tau, the prior sd of alpha" if single else several,
         ylabel=_label(estimates.names[1]),
     )
-    axes.xaxis.set_major_formatter("{x:g}")
     _legend(axes, 3)
 
 
