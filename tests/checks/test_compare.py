@@ -98,7 +98,7 @@ def _stuck(x, chains, start=0):
         (_stuck(normals((100, 400)), 7, 300), "chain 7 is stuck"),
         (normals()[[0, 0, 1, 2]], "copies"),
         (normals((4, 100)), "too few"),
-        (normals((5000, 1)), "too few"),
+        (normals((2500, 2)), "too few"),
         (normals((1, 1)), "too few"),
         (np.sort(normals()), "not mixed"),
         (np.repeat(normals((4, 50)), 200, axis=1), "not mixed"),
@@ -165,6 +165,12 @@ def test_plain_arrays_are_paired_by_position_even_with_numbered_categories():
     assert pb.compare(draws.sortby("category"), exact).verdict == "pass"
 
 
+def test_a_column_is_one_chain_and_repeated_labels_stay_apart():
+    assert pb.compare({"x": normals((5000, 1))}, NORMAL).verdict == "pass"
+    twins = build_dataset({"x": normals((2, 500, 2))}, coords={"x_dim_0": ["a", "a"]})
+    assert len(pb.compare(twins, NORMAL).moments) == 2
+
+
 def test_every_form_of_draws_gives_the_same_table(tmp_path):
     x = normals((2, 1001))
     dataset = xr.Dataset({"x": (("draw", "chain"), x.T)})
@@ -191,12 +197,6 @@ def test_a_change_of_variable_leaves_z_alone(shift, scale):
         ({"x": normals()}, {"x": stats.norm([0, 1])}, {}, "shape"),
         ({"x": normals()}, {"x": stats.norm(0, -1)}, {}, "check its parameters"),
         ({"x": normals()}, {"x": stats.t}, {}, "needs its parameters"),
-        (
-            build_dataset({"x": normals((2, 5, 2))}, coords={"x_dim_0": ["a", "a"]}),
-            NORMAL,
-            {},
-            "repeated labels",
-        ),
         ({"x": normals()}, {"x": 3.0}, {}, "must be a distribution"),
         ({"x": normals()}, stats.norm(), {}, "exact must be"),
         ({"x": [["a"]]}, NORMAL, {}, "must hold numbers"),

@@ -144,10 +144,7 @@ def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
 
 def labels_of(draws: xr.DataArray) -> list[str]:
     """Name the scalar elements of (chain, draw, ...) draws."""
-    labels = element_labels(str(draws.name), [list(draws[dim].values) for dim in draws.dims[2:]])
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"trace's {draws.name} has repeated labels in its coords: rename them")
-    return labels
+    return element_labels(str(draws.name), [list(draws[dim].values) for dim in draws.dims[2:]])
 
 
 def joint_scores(posterior: xr.Dataset, exact: Any, variables: list[Variable]) -> dict[str, Array]:
