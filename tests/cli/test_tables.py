@@ -85,6 +85,7 @@ def test_two_sheets_that_fit_need_a_choice(save, tmp_path):
         (CLEAN + "Total,4.25,32\n", "row 5 .* looks like a summary"),
         (CLEAN.replace("id", "Dose").replace(",dose", ",DOSE"), "both named"),
         ("dose;durée\n1,250;2\n", "decimal mark or a thousands mark"),
+        ("dose\tdurée\n1.234\t1\n1,5\t2\n", "row 2: '1.234' could hold a decimal mark"),
         ("dose,durée\n", "no rows below its header"),
         ("", "no header row"),
     ],
@@ -100,6 +101,19 @@ def test_the_user_settles_the_mark_and_the_encoding(save):
     assert read(path, "--decimal", ".") == [[1250], [2]]
     with pytest.raises(ValueError, match="--encoding"):
         read(save(CLEAN, "cp1252"))
+
+
+@pytest.mark.parametrize("last", [1.5, "1,5"])
+def test_a_workbooks_numbers_keep_their_values(tmp_path, last):
+    pd.DataFrame({"dose": [1.234, 2.345, last]}).to_excel(tmp_path / "data.xlsx", index=False)
+    found = read(tmp_path / "data.xlsx", "--decimal", ",", columns=["dose"])
+    assert found == [[1.234, 2.345, 1.5]]
+
+
+def test_a_missing_label_is_not_a_group(save, command):
+    path = save("y,g\n1,a\n2,a\n3,NA\n4,NA\n")
+    flags = "--column y --groups g --shape 1 --rate 1 --no-report".split()
+    assert "'g' has 2 missing value" in command("fit", "heteroscedastic-anova", path, *flags).err
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=20))

@@ -25,7 +25,7 @@ COMMANDS = {
     "calibrate": "simulation-based calibration of a PyMC model file",
 }
 _STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT, _CRASHED, _INTERRUPTED = 2, 70, 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser(argv[0] if argv else None).parse_args(argv)
         with contextlib.redirect_stdout(sys.stderr):  # a model file may print
             result = args.run(args)
+            from partialbayes.core.results import to_plain
+
+            text = json.dumps(to_plain(result), allow_nan=False) if args.json else str(result)
     except (ValueError, OSError) as error:
         message = " ".join(str(error).split())
         print(f"partialbayes: {message}", file=sys.stderr)
@@ -53,9 +56,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("partialbayes: interrupted", file=sys.stderr)
         return _INTERRUPTED
-    from partialbayes.core.results import to_plain
-
-    print(json.dumps(to_plain(result), allow_nan=False) if args.json else result)
+    except Exception as error:  # Python's own status, 1, would read as a failed check
+        sys.excepthook(type(error), error, error.__traceback__)
+        return _CRASHED
+    print(text)
     return _STATUS[getattr(result, "verdict", "pass")]
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 from partialbayes.core.inputs import Array
 
-_MISSING = ["", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None"]
+_NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL")
+_MISSING = (*_NO_LABEL, "na", "null", "None")
 _OTHER = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'’"
 _NUMBER = {
@@ -18,23 +19,33 @@ _NUMBER = {
 }
 
 
-def possible_marks(columns: Iterable[pd.Series]) -> list[str]:
-    """Return the decimal marks under which the most cells of these columns are numbers."""
+def possible_marks(columns: Iterable[pd.Series], point_is_decimal: bool) -> list[str]:
+    """Return the decimal marks under which the most cells of these columns are numbers.
+
+    Unless semicolons separate them, one 1,5 does not make its neighbour 1.234 a thousand.
+    """
     texts = [column for column in columns if not _is_numeric(column)]
     counts = {
         mark: sum(int(column.str.fullmatch(pattern).sum()) for column in texts)
         for mark, pattern in _NUMBER.items()
     }
-    return [mark for mark, count in counts.items() if count == max(counts.values())]
+    marks = [mark for mark, count in counts.items() if count == max(counts.values())]
+    if marks == [","] and point_is_decimal:
+        doubtful = any(column.str.fullmatch(r"[-+−]?[1-9]\d{0,2}\.\d{3}").any() for column in texts)
+        return [",", "."] if doubtful else marks
+    return marks
 
 
-def require_filled(name: str, cells: pd.Series, missing: Sequence[str] = ("",)) -> None:
+def require_filled(name: str, cells: pd.Series, missing: Sequence[str] = _NO_LABEL) -> None:
     """Refuse a column with missing values, which are never dropped for the user."""
     absent = cells.isna() if _is_numeric(cells) else cells.isin(missing)
     if absent.any():
+        named = missing is _NO_LABEL and cells[absent.idxmax()] == "NA"
         raise ValueError(
             f"column {name!r} has {absent.sum()} missing value(s), the first in row "
             f"{absent.idxmax()}: fill them in or delete their rows"
+            + "; if NA is a name, spell it out"
+            * named
         )
 
 
@@ -49,7 +60,7 @@ def parse_numbers(
     if not _is_numeric(cells):
         _refuse(name, cells, ~cells.str.fullmatch(_NUMBER[marks[0]]), "is not a number")
         if len(marks) > 1:
-            doubtful = cells.str.contains("," if point_is_decimal else "[.,]")
+            doubtful = cells.str.contains("," if point_is_decimal and marks[0] == "." else "[.,]")
             advice = (
                 "could hold a decimal mark or a thousands mark: give --decimal . or --decimal ,"
             )

@@ -59,14 +59,14 @@ def open_table(args: Namespace, columns: Sequence[str]) -> Table:
     if path.suffix.lower() in {".parquet", ".pq"}:
         cells = _read_parquet(path, columns)
     elif path.suffix.lower() in _WORKBOOKS:
-        cells = _read_workbook(path, columns, args.sheet)
+        cells = _read_workbook(path, columns, args.sheet, args.decimal)
     else:
         cells, separator = _read_text(path, columns, args.encoding)
     if any(column.empty for column in cells.values()):
         raise ValueError(f"{path} has no rows below its header")
     if args.decimal:
         return Table(cells, [args.decimal])
-    return Table(cells, possible_marks(cells.values()), point_is_decimal=separator != ";")
+    return Table(cells, possible_marks(cells.values(), separator != ";"), separator != ";")
 
 
 def _read_parquet(path: Path, columns: Sequence[str]) -> dict[str, pd.Series]:
@@ -86,7 +86,9 @@ def _read_parquet(path: Path, columns: Sequence[str]) -> dict[str, pd.Series]:
     return cells
 
 
-def _read_workbook(path: Path, columns: Sequence[str], sheet: str | None) -> dict[str, pd.Series]:
+def _read_workbook(
+    path: Path, columns: Sequence[str], sheet: str | None, decimal: str | None
+) -> dict[str, pd.Series]:
     from python_calamine import CalamineError
 
     try:
@@ -107,11 +109,16 @@ def _read_workbook(path: Path, columns: Sequence[str], sheet: str | None) -> dic
     if len(found) > 1:
         raise ValueError(f"sheets {_listed(found)} of {path} all fit: choose one with --sheet")
     ((name, row),) = found.items()
-    return _select(
-        book[name].iloc[row + 1 :].set_axis(range(row + 2, len(book[name]) + 1)),
-        tops[name][row],
-        columns,
-    )
+    body = book[name].iloc[row + 1 :].set_axis(range(row + 2, len(book[name]) + 1))
+    cells = _select(body, tops[name][row], columns)
+    for column, texts in cells.items():  # a cell that holds a number has no decimal mark
+        stored = body.loc[texts.index, _position(tops[name][row], column)]
+        numeric = stored.map(type).isin([int, float])
+        if numeric.all():
+            cells[column] = stored.infer_objects()
+        elif numeric.any() and decimal == ",":
+            cells[column] = texts.mask(numeric, texts.str.replace(".", ","))
+    return cells
 
 
 def _read_text(

@@ -118,17 +118,23 @@ def as_choice(name: str, value: Any, choices: Iterable[str]) -> str:
 
 
 def require_aligned(**columns: Any) -> None:
-    """Refuse columns, as the user gave them, whose lengths or pandas indexes differ."""
+    """Refuse columns, as the user gave them, whose lengths or row labels differ."""
     lengths = {name: np.shape(column)[:1] or (1,) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, (length,) in lengths.items())
         raise ValueError(f"{' and '.join(columns)} must have the same length, row for row: {found}")
-    indexes = [c.index for c in columns.values() if hasattr(getattr(c, "index", None), "equals")]
+    indexes = [index for index in map(_row_labels, columns.values()) if hasattr(index, "equals")]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise ValueError(
-            f"{' and '.join(columns)} have different pandas indexes, so their rows may not belong "
+            f"{' and '.join(columns)} have different indexes, so their rows may not belong "
             "together: align them, or pass .to_numpy() to pair them by position"
         )
+
+
+def _row_labels(column: Any) -> Any:
+    if getattr(column, "dims", None):
+        return column.indexes.get(column.dims[0])
+    return getattr(column, "index", None)
 
 
 def require_memory(what: str, size: float, remedy: str) -> None:

@@ -64,7 +64,7 @@ def load_trace(source: Any) -> xr.DataTree:
     """Return draws as a tree with a ``posterior`` group whose variables start (chain, draw).
 
     ``source`` is a DataTree, a Dataset, the path of a netCDF file, or a mapping from names to
-    arrays of shape (chain, draw, ...). A one-dimensional array is one chain.
+    arrays of shape (chain, draw, ...). A flat array or a single column is one chain.
     """
     if isinstance(source, str | os.PathLike):
         source = _open(Path(source))
@@ -88,14 +88,14 @@ def load_trace(source: Any) -> xr.DataTree:
 
 
 def _from_mapping(source: Mapping[str, Any]) -> xr.Dataset:
-    arrays = {
-        name: np.atleast_2d(
-            values.transpose(*SAMPLE_DIMS, ...)
-            if isinstance(values, xr.DataArray) and set(SAMPLE_DIMS) <= set(values.dims)
-            else values
-        )
-        for name, values in source.items()
-    }
+    arrays = {}
+    for name, values in source.items():
+        if isinstance(values, xr.DataArray) and set(SAMPLE_DIMS) <= set(values.dims):
+            values = values.transpose(*SAMPLE_DIMS, ...)
+        if np.ma.is_masked(values):
+            raise ValueError(f"trace[{name!r}] has masked values: remove or fill them")
+        array = np.atleast_2d(values)
+        arrays[name] = array.T if array.shape[1:] == (1,) else array
     shapes = {name: values.shape[:2] for name, values in arrays.items()}
     if len(set(shapes.values())) > 1:
         raise ValueError(f"trace's variables differ in their numbers of chains and draws: {shapes}")
@@ -113,10 +113,18 @@ def _open(path: Path) -> xr.DataTree:
 
 
 def element_labels(name: str, axes: Sequence[Sequence[Any]]) -> list[str]:
-    """Name a variable's scalar elements in C order, as ``theta[A]``, given its axes' labels."""
+    """Name a variable's scalar elements in C order, as ``theta[A]``, given its axes' labels.
+
+    Where an axis repeats a label, each gets its position too.
+    """
     if not axes:
         return [name]
-    return [f"{name}[{', '.join(map(str, index))}]" for index in itertools.product(*axes)]
+    texts = [list(map(str, axis)) for axis in axes]
+    distinct = [
+        axis if len(set(axis)) == len(axis) else [f"{text} #{i}" for i, text in enumerate(axis)]
+        for axis in texts
+    ]
+    return [f"{name}[{', '.join(index)}]" for index in itertools.product(*distinct)]
 
 
 def scalar_draws(posterior: xr.Dataset) -> dict[str, np.ndarray]:

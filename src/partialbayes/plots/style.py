@@ -34,6 +34,7 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
     @functools.wraps(draw)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        plt.draw_if_interactive()  # starts the backend, whose settings the context would undo
         with mpl.rc_context(_SETTINGS):
             figure = draw(*args, **kwargs)
             for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
