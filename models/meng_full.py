@@ -11,6 +11,8 @@ data, that gives Meng's sequential setup.
 import numpy as np
 import pymc as pm
 
+NUISANCE, TRUSTED = ["alpha"], ["x"]
+
 X = np.array([0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0])
 Z = np.array([1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4])
 SD_X, SD_Z, RHO = 1.8, 2.0, 0.8

@@ -27,7 +27,15 @@ _IN_MEMORY = 256  # programs
 _ON_DISK = 2**29  # bytes; the least recently used go first
 _TRACING = threading.RLock()  # PyTensor's rewrites share global state
 _COMPILED_SOURCE = ("cache", "density", "graph", "programs", "splitmix", "translate", "whitening")
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Chains already fill the cores. Left to itself XLA also splits each step over threads, which is
+# slower and lets the draws depend on the size of the machine.
+_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",
+}
 
 
 @contextlib.contextmanager
@@ -60,7 +68,10 @@ def compiled(key: Any, lower: Callable[[], Any], *, stable: bool) -> Any:
         if (executable := _load(path)) is None:
             with _TRACING:
                 lowered = lower()
-            executable = lowered.compile(_OPTIONS)
+            try:
+                executable = lowered.compile(_OPTIONS)
+            except jax.errors.JaxRuntimeError:  # XLA's options come and go between its versions
+                executable = lowered.compile()
             if stable:
                 with contextlib.suppress(OSError):  # without a cache, the work is only slower
                     _store(path, executable)

@@ -57,6 +57,7 @@ class Density:
     data: Mapping[str, np.ndarray]
     key: str
     datasets: int = 1
+    hidden: Collection[str] = ()  # steps of the parameterisation, which fits leave out
     _programs: dict[Any, Any] = field(default_factory=dict)  # shared by copies with other data
 
     def __getstate__(self) -> dict[str, Any]:

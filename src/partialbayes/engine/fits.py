@@ -109,17 +109,12 @@ def _attempt(
 
     positions, stats = by_dataset(positions), {name: by_dataset(s) for name, s in stats.items()}
     draws = density.constrain(positions, datasets[:, None, None])
-    draws = {name: values for name, values in draws.items() if not is_hidden(name)} or draws
+    draws = {name: values for name, values in draws.items() if name not in density.hidden}
     judged = density.names if all(name in draws for name in density.names) else draws
     health = Health.of([draws[name] for name in judged], stats["diverging"], chains.workers.map)
     stuck = missed(chains.rivals, datasets, positions)
     health.r_hat[stuck], health.mixed[stuck] = np.inf, False  # as a chain in that mode would show
     return Fits(draws, positions, stats, health, started, np.full(len(datasets), target))
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a variable is a step of the parameterisation, which results leave out."""
-    return name.startswith("_")
 
 
 def _overwrite(old: Any, rows: Any, new: Any) -> None:

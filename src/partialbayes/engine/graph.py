@@ -31,6 +31,7 @@ class Graph:
     constrained: list[Variable]  # stand-ins for the unknowns, which ``forward`` unconstrains
     slots: dict[str, Variable]
     data: dict[str, np.ndarray]
+    frozen: dict[Variable, np.ndarray]  # other shared leaves, as they were when the key was made
     logp: Variable
     outputs: dict[str, Variable]
     start: list[Variable]
@@ -128,6 +129,11 @@ def build_graph(
         constrained=constrained,
         slots=slots,
         data=data,
+        frozen={
+            leaf: _value(leaf).copy()
+            for leaf in leaves
+            if isinstance(leaf, SharedVariable) and leaf not in inputs
+        },
         logp=logp,
         outputs=outputs,
         start=start,

@@ -123,6 +123,24 @@ def _pointwise(kind: str, graph: Graph, shapes: Shapes) -> tuple[Curried, Shapes
     return bind, shapes
 
 
+def _position(linear_map: whitening.Whitening) -> Callable[[Any], Any]:
+    """Return ``whitening.positions`` for one point, paying only for the directions in use."""
+    if isinstance(linear_map, whitening.Dense):
+        return lambda z: linear_map.centre + linear_map.offsets(z)
+    centre, scale, directions, stretch = linear_map
+    used = jnp.sum(stretch != 1)
+
+    def stretched(z: Any) -> Any:
+        def along(i: Any, z: Any) -> Any:
+            return z + (stretch[i] - 1) * jnp.sum(z * directions[i]) * directions[i]
+
+        return jax.lax.fori_loop(0, used, along, z)
+
+    symmetric = jax.custom_vjp(stretched)
+    symmetric.defvjp(lambda z: (stretched(z), None), lambda _, slope: (stretched(slope),))
+    return lambda z: centre + scale * symmetric(z)
+
+
 def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> Any:
     """Advance ``count`` chains by ``steps`` each; see ``chains.Chains`` for their state."""
     from blackjax.mcmc import nuts
@@ -136,11 +154,11 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
 
         def run_chain(chain: Any, carried: Any) -> Any:
             seed, dataset, z, averaging, *fields = (field[chain] for field in state)
-            linear_map, logp = type(template)(*fields), bind(dataset)
+            position, logp = _position(type(template)(*fields)), bind(dataset)
             key = jax.random.key(seed, impl=_GENERATOR)
 
             def whitened(z: Any) -> Any:
-                return logp(whitening.positions(linear_map, z[None])[0])[0]
+                return logp(position(z))[0]
 
             def step(i: Any, carried: Any) -> Any:
                 current, averaging, step_size, buffers = carried
@@ -167,7 +185,7 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
                     new = adapt(averaging, target_accept - info.acceptance_rate)
                     return new, jnp.exp(new.log_x)
 
-                # One buffer: given several, XLA spreads the tiny writes over threads, at great cost.
+                # One buffer: with several, XLA would run each step as many small kernels.
                 values = jnp.hstack([current.position, current.logdensity_grad, *stats])
                 averaging, step_size = jax.lax.cond(caution > 0, adapted, lambda: carried[1:3])
                 return current, averaging, step_size, _write(buffers, chain * steps + i, values)

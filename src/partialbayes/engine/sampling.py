@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ from partialbayes.core.traces import (
 from partialbayes.engine import splitmix
 from partialbayes.engine.chains import STATS
 from partialbayes.engine.density import Density, log_density
-from partialbayes.engine.fits import Fits, fit, fit_chunks, is_hidden, threads
+from partialbayes.engine.fits import Fits, fit, fit_chunks, threads
 from partialbayes.engine.graph import require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
+from partialbayes.engine.parts import part_of
 from partialbayes.engine.peers import sample_by_pymc
 from partialbayes.engine.settings import Settings
 
@@ -71,7 +73,7 @@ def sample(
         progress=progress,
     )
     require_model(model)
-    density = log_density(model) if sampler == "blackjax" else None
+    density = part_of(model) if sampler == "blackjax" else None
     return _sample(model, density, settings, {}, Labels.of(model))
 
 
@@ -87,13 +89,19 @@ def sample_with(
 ) -> xr.DataTree:
     """Sample a model that never changes, with ``data`` in place of its ``pm.Data``.
 
-    The other arguments label the result.
+    The other arguments label the result. Variables whose names start with _ are left out of it.
     """
     density = _unchanging_density(model).with_data(data) if settings.sampler == "blackjax" else None
     return _sample(model, density, settings, data, Labels(observed, constants, dims, coords))
 
 
-_unchanging_density = functools.lru_cache(maxsize=64)(log_density)
+@functools.lru_cache(maxsize=64)
+def _unchanging_density(model: Any) -> Density:
+    return replace(log_density(model), hidden=_hidden(model))
+
+
+def _hidden(model: Any) -> set[str]:
+    return {name for name in model.named_vars if name.startswith("_")}
 
 
 def sample_many(
@@ -166,7 +174,8 @@ def _sample(
     began, extra = time.perf_counter(), {}
     if density is None:
         trace = sample_by_pymc(model, settings, data)
-        posterior = {n: v.values for n, v in trace.posterior.data_vars.items() if not is_hidden(n)}
+        hidden = _hidden(model) if data else ()
+        posterior = {n: v.values for n, v in trace.posterior.data_vars.items() if n not in hidden}
         stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
         health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
     else:

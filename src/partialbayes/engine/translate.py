@@ -1,5 +1,6 @@
 """From PyTensor expressions to JAX functions. Imported only when something must be compiled."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,17 +8,17 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import JAX
-from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import graph_inputs
-from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import subtensor
 from pytensor.tensor.type import TensorType
 
 from partialbayes.engine.graph import Graph
+
+with warnings.catch_warnings(action="ignore"):  # it loads NumPyro, which asks for Jupyter widgets
+    from pytensor.link.jax.dispatch import jax_funcify
 
 type Curried = Callable[[Sequence[Any]], Callable[[Sequence[Any]], Sequence[Any]]]
 
@@ -39,15 +40,16 @@ def to_jax(
     shapes = [*shapes, *(value.shape for value in graph.data.values())]
     fixed = [leaf.type.clone(shape=shape)() for leaf, shape in zip(leaves, shapes, strict=True)]
     replacements = dict(zip(leaves, fixed, strict=True))
-    for leaf in graph_inputs(outputs):
-        if isinstance(leaf, SharedVariable) and leaf not in replacements:
-            replacements[leaf] = leaf.type.make_constant(leaf.get_value())
+    replacements |= {leaf: leaf.type.make_constant(value) for leaf, value in graph.frozen.items()}
     fgraph = FunctionGraph(fixed, graph_replace(list(outputs), replacements, strict=False))
     in2out(local_check_parameter_to_ninf_switch).rewrite(fgraph)
     if guarded and (conditions := list(_conditions(fgraph))):
         safe = pt.switch(pt.all([pt.all(c) for c in conditions]), fgraph.outputs[0], np.nan)
         fgraph = FunctionGraph(fgraph.inputs, [safe])
     JAX.including("local_remove_all_assert").optimizer.rewrite(fgraph)
+
+    if guarded:
+        in2out(_multiply_by_reciprocal).rewrite(fgraph)
 
     unknowns, data = fgraph.inputs[: len(inputs)], fgraph.inputs[len(inputs) :]
     invariants = _invariants(fgraph, unknowns)
@@ -63,6 +65,15 @@ def to_jax(
         return lambda values: finish(*values, *arrays, *prepared)
 
     return bind
+
+
+@node_rewriter([pt.true_div])
+def _multiply_by_reciprocal(fgraph: FunctionGraph, node: Any) -> list[Variable] | None:
+    """Divide once where one divisor serves a whole array, as a scale does; so will the gradient."""
+    top, bottom = node.inputs
+    if bottom.dtype != "float64" or bottom.type.broadcastable == node.outputs[0].type.broadcastable:
+        return None
+    return [top * pt.reciprocal(bottom)]
 
 
 def _conditions(fgraph: FunctionGraph) -> Iterator[Variable]:

@@ -70,8 +70,13 @@ class LowRank(NamedTuple):
         directions = previous @ np.take_along_axis(vectors, leading, axis=2)
         stretch = _balance(draws @ directions, slopes @ directions)[0]
         stretch[np.abs(np.log(stretch)) < _WORTH_STRETCHING] = 1
-        centre = positions(self, z[:, -1:])[:, 0]
-        return type(self)(centre, self.scale * scale, directions.mT, stretch)
+        order = np.argsort(stretch == 1, kind="stable")  # compiled code stops at the first 1
+        return type(self)(
+            positions(self, z[:, -1:])[:, 0],
+            self.scale * scale,
+            np.take_along_axis(directions.mT, order[..., None], axis=1),
+            np.take_along_axis(stretch, order, axis=1),
+        )
 
 
 type Whitening = Dense | LowRank

@@ -15,11 +15,11 @@ from partialbayes.core.inputs import Array, as_number
 from partialbayes.core.results import Result, Verdict
 from partialbayes.engine import Settings
 from partialbayes.engine.labels import Labels
+from partialbayes.engine.parts import owners, part_of
 from partialbayes.engine.sampling import attributes, fit_one
 from partialbayes.engine.scouts import scattered
 from partialbayes.modular.cuts import cut_from
 from partialbayes.modular.partials import partial_from
-from partialbayes.modular.parts import owners, part_of
 from partialbayes.modular.split import Names, Roles, Split
 from partialbayes.modular.stages import Stages
 from partialbayes.modular.summaries import labels, shown_names, summarise

@@ -7,7 +7,7 @@ import pymc as pm
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density
-from partialbayes.modular.parts import owners
+from partialbayes.engine.parts import owners
 
 MOST_UNKNOWNS = 500  # beyond this, Hessians cost more than sampling does
 _DISTANCES = np.array([3, 30, 300, 3e4, 3e6])

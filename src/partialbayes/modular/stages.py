@@ -14,9 +14,9 @@ from partialbayes.core.progress import progress_bar
 from partialbayes.engine import Density, Fits, Settings
 from partialbayes.engine.fits import threads
 from partialbayes.engine.labels import Labels
+from partialbayes.engine.parts import part_of
 from partialbayes.engine.sampling import attributes, fit_one, require_room
 from partialbayes.modular.identification import require_proper
-from partialbayes.modular.parts import part_of
 from partialbayes.modular.split import Split
 
 _PILOTS = 4

@@ -13,7 +13,6 @@ import pymc as pm
 from partialbayes.core.inputs import Array, as_array, require_memory
 from partialbayes.core.traces import element_labels
 from partialbayes.engine import Density, Settings
-from partialbayes.engine.fits import is_hidden
 from partialbayes.engine.graph import require_continuous, require_model
 from partialbayes.studies import quantities as test
 from partialbayes.studies.forward import Forward
@@ -179,7 +178,7 @@ def _ranked(pilot: Values, density: Density) -> Values:
     return {
         name: values
         for name, values in pilot.items()
-        if not is_hidden(name) and (name in density.names or np.ptp(values, axis=0).max() > noise)
+        if name in density.names or np.ptp(values, axis=0).max() > noise
     } or pilot
 
 

@@ -1,4 +1,4 @@
-"""Densities of a model's parts, kept while the model stays as it was.
+"""Densities of a model and of its parts, kept while the model stays as it was.
 
 For a small model, deriving a part's graph takes as long as sampling it.
 """
@@ -14,7 +14,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.type import TensorType
 
-from partialbayes.engine import Density, log_density
+from partialbayes.engine.density import Density, log_density
 from partialbayes.engine.fingerprint import fingerprint
 
 _KEPT: weakref.WeakKeyDictionary[Any, tuple[Any, dict[Any, Density]]] = weakref.WeakKeyDictionary()
