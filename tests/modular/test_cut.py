@@ -10,7 +10,8 @@ from scipy import stats
 
 import partialbayes as pb
 from partialbayes.core.diagnostics import SamplingWarning
-from partialbayes.modular import inner, parts, pilots
+from partialbayes.engine import parts
+from partialbayes.modular import inner, pilots
 
 pytestmark = pytest.mark.filterwarnings("error::partialbayes.core.diagnostics.SamplingWarning")
 
