@@ -1,5 +1,6 @@
 """Every example in the manual, and every notebook, runs."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -9,6 +10,8 @@ import matplotlib.pyplot as plt
 import nbclient
 import nbformat
 import pytest
+
+import partialbayes as pb
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,6 +44,12 @@ def test_examples_run(page, scratch, command):
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([\w./-]+\.\w+)[#)]", page.read_text()):
         assert (page.parent / link).exists(), link
+
+
+def test_every_public_name_is_in_the_api():
+    packages = [pb, pb.borrowing, pb.checks, pb.modular, pb.studies, pb.decisions, pb.suite]
+    public = {n for p in packages for n in p.__all__ if not inspect.ismodule(getattr(p, n))}
+    assert public <= set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
