@@ -17,9 +17,7 @@ from partialbayes.decisions.posteriors import exact_laws
 from partialbayes.decisions.simulation import Simulation, apply_rule
 from partialbayes.decisions.vector_losses import VectorLoss
 
-_PRIOR_DOUBLINGS = (
-    4  # past the prior's 1e-9 quantiles; much farther, theta's rounding hides the noise
-)
+_PRIOR_DOUBLINGS = 4  # past its 1e-9 quantiles; much farther, theta's rounding hides the noise
 
 
 class Curves(NamedTuple):
@@ -108,10 +106,11 @@ class Problem:
             target = theta if self.g is None else elementwise("g", self.g, theta)
             if not isinstance(self.loss, losses.Squared):
                 return self.experiment.averages(theta, costs)
-            found = np.full((2, len(theta)), np.nan)
             if isinstance(self.experiment, NormalSample):
                 found = normal_errors(rule, self.experiment.se, theta, target)
-            if (left := np.flatnonzero(np.isnan(found[0]))).size:
+            else:
+                found = np.full((2, len(theta)), np.nan)
+            if (left := np.isnan(found[0]).nonzero()[0]).size:
                 found[:, left] = self.experiment.averages(theta[left], errors)
         return found[[0, 1, 0]]
 
@@ -126,9 +125,10 @@ class Problem:
                 points = [self._simulated(np.array([t]), self.experiment.at(t)) for t in theta]
                 return Curves(*(np.stack(part, axis=-1) for part in zip(*points, strict=True)))
             found = [self._averages(name, theta, split=True) for name in self.rules]
-            risk, bias, square = np.stack(found, axis=1)
+            risk, bias, square = np.array(found).swapaxes(0, 1)
             variance = np.where(np.isinf(square), np.inf, np.maximum(square - bias**2, 0))
-        return Curves(risk, bias, variance, np.zeros_like(risk), np.zeros((len(risk), *risk.shape)))
+        paired = np.zeros((len(risk), *risk.shape))
+        return Curves(risk, bias, variance, paired[0], paired)
 
     def _simulated(self, theta: Array, data: Any) -> Curves:
         """Average over data sets, given the one theta of them all or that of each."""

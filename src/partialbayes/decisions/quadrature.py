@@ -35,7 +35,7 @@ class Round(NamedTuple):
     rough: Any
 
 
-def _rule() -> tuple[Array, Array]:
+def _rule() -> tuple[Array, Array, Array]:
     """Lobatto's nodes on [0, 1], with the weights and the two highest Legendre coefficients.
 
     A Gauss rule is blind to a jump between a panel's edge and its outer node. These end nodes
@@ -44,11 +44,10 @@ def _rule() -> tuple[Array, Array]:
     inner = legendre.Legendre.basis(_ORDER - 1).deriv().roots().real
     nodes = np.concatenate([[2e-9 - 1], inner, [1 - 2e-9]])
     coefficients = np.linalg.inv(legendre.legvander(nodes, _ORDER - 1))
-    return (nodes + 1) / 2, np.ascontiguousarray(coefficients[[0, -2, -1]].T)
+    return (nodes + 1) / 2, coefficients[0].copy(), coefficients[-2:].T.copy()
 
 
-NODES, _FUNCTIONALS = _rule()
-WEIGHTS = np.ascontiguousarray(_FUNCTIONALS[:, 0])
+NODES, WEIGHTS, _HIGHEST = _rule()
 
 
 def panel_nodes(lo: Array, hi: Array) -> Array:
@@ -63,14 +62,19 @@ def quarters(lo: Array, hi: Array) -> tuple[Array, Array]:
     return edges[:, :-1].ravel(), edges[:, 1:].ravel()
 
 
+def roughness(values: Array) -> Array:
+    """Return the size of the two highest Legendre coefficients on each panel, flattened."""
+    highest = np.abs(values.reshape(-1, _ORDER) @ _HIGHEST)
+    return highest[:, 0] + highest[:, 1]
+
+
 def assess(values: Array, lo: Array, hi: Array) -> tuple[Array, Array, Array, Array]:
     """Return each panel's integral, its error, that of |values|, and what rounding alone causes."""
     flat, shape, width = values.reshape(-1, _ORDER), values.shape[:-1], hi - lo
-    sums = flat @ _FUNCTIONALS
-    error = (np.abs(sums[:, 1]) + np.abs(sums[:, 2])).reshape(shape) * width
+    error = roughness(flat).reshape(shape) * width
     height = (np.abs(flat) @ WEIGHTS).reshape(shape)
     rounding = 64 * EPS * np.maximum(np.abs(lo), np.abs(hi)) * height
-    return sums[:, 0].reshape(shape) * width, error, height * width, rounding
+    return (flat @ WEIGHTS).reshape(shape) * width, error, height * width, rounding
 
 
 def integrate(

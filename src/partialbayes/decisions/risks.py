@@ -206,7 +206,7 @@ def risk(
     grid = as_vector("theta", theta)
     problem.require_inside("theta", grid)
     require_memory("the risks", 8 * len(grid) * (len(problem.rules) + 3) ** 2, "use a coarser grid")
-    grid = np.unique(grid)
+    grid = grid.copy() if (grid[1:] > grid[:-1]).all() else np.unique(grid)
     return Risk(problem, grid, problem.curves(grid))
 
 
