@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -136,3 +137,13 @@ print(sorted({"pymc", "pytensor", "jax", "matplotlib"} & set(sys.modules)))
 """
     found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert found.stdout == "[]\n", found.stderr
+
+
+def test_a_home_that_cannot_be_written_is_no_obstacle(root, tmp_path):
+    (tmp_path / "home").touch()
+    environment = os.environ | {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": ""}
+    line = ["calibrate", root / "models/beta_binomial.py", "--replicates", "200", "--seed", "1"]
+    found = subprocess.run(
+        [sys.executable, "-m", "partialbayes", *line], env=environment, capture_output=True
+    )
+    assert found.returncode == 0, found.stderr

@@ -102,13 +102,15 @@ def _prior_draws(model: Any, density: Density, rng: np.random.Generator) -> Arra
     from pytensor.graph.replace import clone_replace
     from pytensor.tensor import constant
 
+    from partialbayes.engine.graph import IN_PYTHON
+
     flat = [rv for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
     fixed = density.constrain(density.start())
     try:
         with warnings.catch_warnings(action="ignore"):
             held = {rv: constant(fixed[rv.name]) for rv in flat}
             priors = clone_replace(model.free_RVs, held, rebuild_strict=False)
-            values = pm.draw(priors, _PRIOR_DRAWS, random_seed=rng, mode="FAST_COMPILE")
+            values = pm.draw(priors, _PRIOR_DRAWS, random_seed=rng, mode=IN_PYTHON)
     except (NotImplementedError, ValueError, TypeError, OverflowError):
         return np.empty((0, density.size))
     points = density.unconstrain(dict(zip(density.names, values, strict=True)))

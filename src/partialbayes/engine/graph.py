@@ -10,12 +10,17 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.compile.mode import FAST_COMPILE, Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
+from pytensor.link.basic import PerformLinker
 from pytensor.tensor.random.type import RandomType
 
 from partialbayes.engine.fingerprint import fingerprint
+
+IN_PYTHON = Mode(PerformLinker(), FAST_COMPILE.provided_optimizer)
+"""How to evaluate a graph once. PyTensor's own modes all need a writable home folder."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +167,7 @@ def _named_inputs(
         elif rv.name in varying:
             slots[rv.name], data[rv.name] = (
                 value.type(),
-                np.asarray(value.eval(mode="FAST_COMPILE")),
+                np.asarray(value.eval(mode=IN_PYTHON)),
             )
     for variable in model.data_vars:
         if variable.name in varying or _argument(variable) is not None:

@@ -26,7 +26,7 @@ from partialbayes.engine import splitmix
 from partialbayes.engine.chains import STATS
 from partialbayes.engine.density import Density, log_density
 from partialbayes.engine.fits import Fits, fit, fit_chunks, threads
-from partialbayes.engine.graph import require_model
+from partialbayes.engine.graph import IN_PYTHON, require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
@@ -223,7 +223,7 @@ def _why_not_started(model: Any, other_data: bool) -> str:
             logps = model.compile_fn(
                 model.logp(sum=False),
                 inputs=model.value_vars,
-                mode="FAST_COMPILE",
+                mode=IN_PYTHON,
                 on_unused_input="ignore",
             )(model.initial_point())
         except Exception as error:

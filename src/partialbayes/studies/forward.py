@@ -20,14 +20,14 @@ from pytensor.graph import FunctionGraph, graph_replace, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.vm import VMLinker
+from pytensor.link.basic import PerformLinker
 from pytensor.tensor.random.type import RandomType
 
 from partialbayes.engine.fingerprint import fingerprint
 
 _LOCK = threading.RLock()  # a PyTensor function has one set of buffers
 _MODE = Mode(
-    VMLinker(use_cloop=False, c_thunks=False, allow_gc=False),
+    PerformLinker(allow_gc=False),
     RewriteDatabaseQuery(include=["minimum_compile", "merge", "py_only", "random_make_inplace"]),
 )
 _SUPPORT_TRIES = 50
