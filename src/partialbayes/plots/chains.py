@@ -22,11 +22,13 @@ _POINTS, _RANK_BINS, _MOST_CHAINS, _EXAMINED = 400, 12, 8, 60
 @styled
 def chains_plot(trace: xr.DataTree, *, most: int = 3) -> Figure:
     """Draw traces and rank histograms of the ``most`` worst-mixed elements, and the energies."""
-    draws = dict(list(scalar_draws(trace["posterior"].to_dataset()).items())[:_EXAMINED])
+    elements = list(scalar_draws(trace["posterior"].to_dataset()).items())
+    draws = dict(elements[:_EXAMINED])
     labels, title = list(draws), None
     if len(labels) > most:
         worst = np.argsort(-np.nan_to_num(rhat(np.stack(list(draws.values())))))[:most]
-        title = f"The {most} with the highest R-hat, of the first {len(labels)}"
+        among = f"{'the first ' * (len(elements) > _EXAMINED)}{len(labels)}"
+        title = f"The {most} with the highest R-hat, of {among}"
         labels = [labels[index] for index in np.sort(worst)]
     has_energy = "sample_stats" in trace and "energy" in trace["sample_stats"]
     columns = len(labels) + has_energy
@@ -38,7 +40,7 @@ def chains_plot(trace: xr.DataTree, *, most: int = 3) -> Figure:
     if has_energy:
         _energy(figure.add_subplot(grid[:, -1]), trace["sample_stats"]["energy"].values)
     for axes in figure.axes:
-        axes.xaxis.set_major_locator(MaxNLocator(2))
+        axes.xaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(3))
     handles, names = figure.axes[1].get_legend_handles_labels()
     figure.legend(handles, names, loc="outside upper center", ncols=5, title=title)

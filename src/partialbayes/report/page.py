@@ -16,6 +16,7 @@ from partialbayes.families.bivariate_normal import PairPosterior
 from partialbayes.plots.chains import chains_plot
 from partialbayes.plots.families import setups_plot
 from partialbayes.suite import Outcome, Suite
+from partialbayes.suite.case import five_figures
 
 _DPI = 100
 _CSS_PIXELS_PER_INCH = 96
@@ -48,6 +49,7 @@ def render(suite: Suite, *, title: str = "Is the sampler right?", progress: bool
         suite=suite,
         sections=sections,
         speed=speed,
+        five_figures=five_figures,
         versions={name: metadata.version(name) for name in packages},
     )
 

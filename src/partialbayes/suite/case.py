@@ -36,6 +36,11 @@ class Published(NamedTuple):
     estimate: Callable[[Mapping[str, Any]], float]
 
 
+def five_figures(published: pd.DataFrame) -> pd.DataFrame:
+    """Show our figures to at least as many digits as any published one has."""
+    return published.map(lambda cell: cell if isinstance(cell, str) else f"{cell:#.5g}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case:
     """A question with a known answer.

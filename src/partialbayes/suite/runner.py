@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from partialbayes.core.diagnostics import SamplingWarning
-from partialbayes.core.inputs import as_choice, as_number, spawn_seed
+from partialbayes.core.inputs import as_choice, as_false_alarm, spawn_seed
 from partialbayes.core.progress import progress_bar
 from partialbayes.core.results import Result, Verdict, overall_verdict
 from partialbayes.core.traces import DEFAULT_DRAWS
-from partialbayes.suite.case import Case, Outcome
+from partialbayes.suite.case import Case, Outcome, five_figures
 from partialbayes.suite.cases import CASES
 
 if TYPE_CHECKING:
@@ -66,8 +66,9 @@ class Suite(Result):
         return f"{self.verdict}: {passed} of {len(self.outcomes)} fits agree with the exact answer"
 
     def further_tables(self) -> dict[str, pd.DataFrame]:
+        shown = five_figures(self.published)
         tables = {"Samplers": self.samplers} if len(self.samplers) > 1 else {}
-        return tables | ({"Published figures": self.published} if len(self.published) else {})
+        return tables | ({"Published figures": shown} if len(shown) else {})
 
     def notes(self) -> list[str]:
         settings = self.settings
@@ -79,7 +80,7 @@ class Suite(Result):
             ),
             f"{settings.chains} chains of {settings.draws:,} draws, seed {settings.seed}. Right "
             f"samplers fail this whole table at most {100 * self.false_alarm:g}% of the time.",
-            "worst_z is the largest error in Monte Carlo standard errors, and ess the smallest "
+            "The worst z is the largest error in Monte Carlo standard errors, and ESS the smallest "
             "bulk effective sample size. Seconds include compiling and checking.",
         ]
 
@@ -117,7 +118,7 @@ def run(
     """
     cases = [cases] if isinstance(cases, str) else CASES if cases is None else cases
     chosen = [c if isinstance(c, Case) else CASES[as_choice("case", c, CASES)] for c in cases]
-    false_alarm = as_number("false_alarm", false_alarm, above=0, at_most=0.5)
+    false_alarm = as_false_alarm(false_alarm)
 
     from partialbayes import engine
 
