@@ -10,6 +10,7 @@ from partialbayes import bayes_action
 from partialbayes import decisions as d
 from partialbayes import losses as L
 from partialbayes.core.results import to_plain
+from partialbayes.decisions.laws import Draws
 from partialbayes.suite import actions
 
 NAMES = ["<script>", "$x_$", "=1+1"]
@@ -28,7 +29,7 @@ RESULTS = {
     "risk": lambda: d.risk(dict.fromkeys(NAMES, np.tanh), UNIT, [0, 1]),
     "limit": lambda: d.minimax(UNIT),
     "bounded": lambda: d.minimax(UNIT, bounds=(0, 1)),
-    "empirical": lambda: d.empirical_bayes(d.PoissonGroups([1, 9, 30], labels=NAMES)),
+    "empirical": lambda: d.empirical_bayes(d.PoissonGroups([1, 9, 30], groups=NAMES)),
 }
 
 
@@ -54,3 +55,20 @@ def test_the_suites_check_passes_exact_draws_and_fails_the_estimator_as_scanned(
     trace.posterior.attrs["problems"] = "divergences"
     check = actions.check_actions(trace, [("sigma2", L.Squared(), 1.099)], 0.001)
     assert check.verdict == "inconclusive"
+
+
+def test_the_interval_actions_error_is_its_spread_over_repeated_draws():
+    posterior, loss = stats.gamma(6, scale=1 / 7), L.Interval(0.3)
+    exact, scores = bayes_action(posterior, loss).action, []
+    for seed in range(300):
+        draws = posterior.rvs((4, 1000), random_state=seed)
+        found = loss.solve(Draws(draws, draws)).action
+        scores.append((found - exact) / actions._interval_error(draws, posterior.pdf, exact, 0.3))
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=4 / np.sqrt(2 * 300))
+
+
+def test_the_suites_check_fails_an_interval_action_a_quarter_of_an_sd_off():
+    trace = pb.NormalMean(sigma=1, mu0=0, sigma0=np.inf).posterior([0.0]).sample(seed=1)
+    for centre, verdict in ((0, "pass"), (0.25, "fail")):
+        answer = "mu", L.Interval(1), centre, stats.norm(centre).pdf
+        assert actions.check_actions(trace, [answer], 0.001).verdict == verdict

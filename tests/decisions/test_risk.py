@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from partialbayes import bayes_action
 from partialbayes import losses as L
@@ -271,3 +271,35 @@ def test_a_loose_tolerance_shows_in_the_gap():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_rule_that_tests_a_whole_vector_sees_one_data_set_at_a_time():
+    def pretest(x):
+        return x * (np.sum(x**2) > 9)
+
+    def by_row(x, axis=-1):
+        return x * (np.sum(x**2, axis=axis, keepdims=True) > 9)
+
+    vectors = Simulation(lambda t, rng, size: rng.normal(t, 1, (size, 3)), replicates=2000, seed=1)
+    found = risk({"a": pretest, "b": by_row}, vectors, [2.5, 3], g=lambda t: np.full(3, t))
+    np.testing.assert_allclose(*found.curves["risk"].values)
+
+
+def test_a_rule_written_for_one_number_may_pool_an_array_without_harm():
+    def soft(x):
+        return np.sign(x) * np.max([abs(x) - 1, 0 * x])
+
+    exact = 2 * integrate.quad(lambda x: (x - 1) ** 2 * stats.norm.pdf(x), 1, np.inf)[0]
+    assert risk(soft, NormalSample(), [0]).curves["risk"].item() == pytest.approx(exact)
+
+
+def test_a_risk_that_is_infinite_everywhere_is_tabulated_quietly():
+    found = risk(special.logit, BinomialSample(n=1), [0.5], g=special.logit)
+    assert found.table["worst_anywhere"].item() == math.inf
+
+
+def test_a_simulated_risk_that_may_be_infinite_is_flagged():
+    cauchy = Simulation(lambda t, rng, size: t + rng.standard_cauchy((size, 15)), seed=1)
+    found = risk({"mean": np.mean, "median": np.median}, cauchy, [0])
+    assert "The losses of mean have too heavy a tail" in found.notes()[-1]
+    assert list(found.bayes_risk(stats.norm())["heavy_tail"]) == [True, False]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
@@ -112,7 +113,7 @@ def test_efron_and_morris(outside_data):
     players = outside_data("efron_morris.csv")
     average = players["hits_first45"] / 45
     se = np.sqrt(average.mean() * (1 - average.mean()) / 45)
-    found = empirical_bayes(NormalGroups(average, se=se, labels=players["name"]), "james_stein")
+    found = empirical_bayes(NormalGroups(average, se=se, groups=players["name"]), "james_stein")
     assert (found.mean, 1 - found.table["shrinkage"].iloc[0]) == pytest.approx(
         (0.265, 0.212), abs=5e-4
     )
@@ -188,7 +189,7 @@ def test_one_sample_gives_its_mean_both_ways():
         (lambda: NormalGroups([1, np.nan], se=1), "estimates must be finite"),
         (lambda: NormalGroups([1, 2], se=[1, 0]), "se must be positive"),
         (lambda: NormalGroups([1, 2], se=[1, 2, 3]), "same length"),
-        (lambda: NormalGroups([1, 2], se=1, labels=["a", "a"]), "labels must all differ"),
+        (lambda: NormalGroups([1, 2], se=1, groups=["a", "a"]), "groups must all differ"),
         (lambda: BinomialGroups([3, 1], trials=2), "successes must not exceed"),
         (lambda: BinomialGroups([0.5], trials=2), "successes must be whole"),
         (lambda: PoissonGroups([-1, 2]), "counts must not be negative"),
@@ -205,3 +206,9 @@ def test_one_sample_gives_its_mean_both_ways():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_groups_take_their_names_from_xarray_as_from_pandas():
+    counts = xr.DataArray([1, 9, 30], {"ward": ["c", "a", "b"]})
+    for data in (counts, counts.to_series()):
+        assert list(empirical_bayes(PoissonGroups(data)).table.index) == ["c", "a", "b"]

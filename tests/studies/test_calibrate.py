@@ -158,6 +158,16 @@ def test_a_flat_prior_and_a_potential_need_a_simulator():
     assert list(found.table.index[:3]) == ["mu[left]", "mu[right]", "log likelihood"]
 
 
+def test_a_right_covariance_model_passes():
+    with pm.Model() as model:  # its correlations have a diagonal of 1, up to rounding
+        sds = pm.LogNormal.dist(0, 0.5, shape=2)
+        chol, _, _ = pm.LKJCholeskyCov("cov", n=2, eta=2.0, sd_dist=sds)
+        pm.MvNormal("y", pm.Normal("mu", shape=2), chol=chol, observed=np.zeros((10, 2)))
+    found = calibrate(model, replicates=200)
+    assert "cov_corr[0, 1]" in found.table.index
+    assert found.verdict == "pass", found
+
+
 def test_a_transform_that_restricts_the_prior_is_refused():
     with pm.Model() as model:
         mu = pm.Normal("mu", [-1, 1], transform=pm.distributions.transforms.ordered)

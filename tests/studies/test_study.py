@@ -278,3 +278,15 @@ def test_the_suites_exact_curve_is_the_closed_forms_risk():
 
     assert repeated.exact_mse(0.7) == pytest.approx(risk(0.7))
     assert risk(repeated.BREAK_EVEN) == pytest.approx(1 / 10)
+
+
+def test_a_column_of_truths_and_a_new_style_distribution_read_as_the_usual_ones():
+    def run(truths, normal):
+        def estimator(y):
+            return normal(y.mean(), 0.5)
+
+        options = {"truth": {"mu": truths}, "replicates": 20, "seed": 1, "progress": False}
+        return pb.study(lambda rng, mu: rng.normal(mu, 1, 4), estimator, **options).table
+
+    found = run(np.array([[0.5], [3.0]]), lambda mu, sigma: stats.Normal(mu=mu, sigma=sigma))
+    pd.testing.assert_frame_equal(found, run([0.5, 3.0], stats.norm))

@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
 from partialbayes.borrowing.integrals import FAR, Shrinker
+from partialbayes.core.distributions import frozen_style
 from partialbayes.core.inputs import Array, as_array
 
 _EDGES = np.sinh(np.linspace(-1, 1, 6001) * np.arcsinh(FAR))
@@ -18,7 +19,7 @@ class AnyPrior:
     """A SciPy distribution, frozen or new-style, or an array of draws of any shape."""
 
     def __init__(self, prior: Any) -> None:
-        self._prior = prior
+        self._prior = frozen_style(prior)
         self._draws = None if hasattr(prior, "cdf") else as_array("prior", prior).ravel()
 
     @cached_property
@@ -27,7 +28,7 @@ class AnyPrior:
         if self._draws is not None:
             return self._draws.mean(), self._draws.var()
         self._quantiles  # noqa: B018 - refuses what is not one valid distribution
-        variance = (getattr(self._prior, "variance", None) or self._prior.var)()
+        variance = self._prior.var()
         return (self._prior.mean(), variance) if np.isfinite(variance) else (0.0, np.inf)
 
     def mean_error(self, curve: Shrinker, se: float) -> float:
@@ -43,17 +44,16 @@ class AnyPrior:
 
     @cached_property
     def _quantiles(self) -> Array:
-        inverse: Any = getattr(self._prior, "ppf", None) or getattr(self._prior, "icdf", None)
         try:
-            median = inverse(0.5)
-        except TypeError:
+            median = self._prior.ppf(0.5)
+        except (AttributeError, TypeError):
             median = np.nan
         if np.size(median) != 1 or not np.isfinite(median):
             raise ValueError(
                 "prior must be draws, or one univariate distribution with valid parameters, "
                 "such as scipy.stats.t(3, scale=0.5)"
             )
-        return inverse(_QUANTILES)
+        return self._prior.ppf(_QUANTILES)
 
 
 def mean_error_from_cdf(curve: Shrinker, edges: Array, cdf: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from partialbayes.borrowing.estimates import Estimates
 from partialbayes.borrowing.integrals import normal_quantile
-from partialbayes.core.inputs import Array, as_array, as_choice, as_number, require
+from partialbayes.core.inputs import Array, as_array, as_choice, as_level, as_number, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def choose_tau(bound: float, *, se: float, goal: str = "minimax", level: float =
     """
     bound = as_number("bound", bound, at_least=0, infinite=True)
     se = as_number("se", se, above=0)
-    level = as_number("level", level, above=0, below=1)
+    level = as_level(level)
     goals = {
         "minimax": bound,
         "no_harm": np.sqrt(max(bound - se, 0) * (bound + se) / 2),

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from partialbayes.checks.comparison import FALSE_ALARM, Comparison, as_false_alarm, compare
+from partialbayes.checks.comparison import FALSE_ALARM, Comparison, compare
 from partialbayes.checks.found import Normal, NormalPosterior, QuadraturePosterior, Scale
 from partialbayes.checks.model_draws import constrained, model_draws
 from partialbayes.checks.quadrature import MAX_UNKNOWNS, NoExactAnswer, quadrature
 from partialbayes.checks.scores import labels_of
 from partialbayes.checks.search import Survey
-from partialbayes.core.inputs import Array, as_seed, spawn_seed
+from partialbayes.core.inputs import Array, as_false_alarm, as_seed, spawn_seed
 from partialbayes.core.results import Result, Verdict
 from partialbayes.core.traces import DEFAULT_DRAWS, SAMPLE_DIMS
 

@@ -26,7 +26,7 @@ from partialbayes.checks.statistics import (
     pair_averages,
     tabulated_averages,
 )
-from partialbayes.core.inputs import Array, as_number
+from partialbayes.core.inputs import Array, as_false_alarm
 from partialbayes.core.results import Result, Verdict
 from partialbayes.core.traces import load_trace
 
@@ -76,7 +76,7 @@ class Comparison(Result):
             (
                 variable.constant("mean"),
                 variable.draws.mean(axis=(1, 2)),
-                variable.constant("std", "standard_deviation"),
+                variable.constant("std"),
                 variable.draws.std(axis=(1, 2)),
             )
             for variable in self.variables
@@ -182,10 +182,6 @@ def compare(
     return Comparison(
         verdict, frame, reasons, trace, exact, false_alarm, variables, scores, remarks
     )
-
-
-def as_false_alarm(value: float) -> float:
-    return as_number("false_alarm", value, at_least=1e-9, at_most=0.5)
 
 
 def _measure(

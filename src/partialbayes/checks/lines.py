@@ -8,15 +8,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from partialbayes.core.inputs import Array
+from partialbayes.core.lobatto import lobatto
 
-# Lobatto's rule includes a panel's ends, so a peak or a wall next to one cannot hide.
-_DEGREE = 8
-NODES = np.r_[-1, legendre.Legendre.basis(_DEGREE).deriv().roots().real, 1]
-_WEIGHTS = 2 / (_DEGREE * (_DEGREE + 1) * legendre.Legendre.basis(_DEGREE)(NODES) ** 2)
-TO_COEFFICIENTS = np.linalg.inv(legendre.legvander(NODES, _DEGREE)).T
+NODES, TO_COEFFICIENTS = lobatto(8)
+_WEIGHTS = 2 * TO_COEFFICIENTS[:, 0]
 
 _CLIMBS, _ROUNDS = 16, 60
 _ENDLESS_ROUNDS, _ENDLESS_SHARE = 12, 0.01  # this share still to come, 1e11 sds out, is no tail

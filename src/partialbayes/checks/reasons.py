@@ -109,7 +109,7 @@ def marginal_error(row: Any, variable: Variable, index: int) -> str:
             f"{label}: {row.estimate:.2%} of draws lie {_REGIONS[statistic]}, not {row.exact:.0%}"
         )
     draws, direction = variable.draws[index], row.estimate - row.exact
-    sd = variable.constant("std", "standard_deviation")[index]
+    sd = variable.constant("std")[index]
     if statistic == "spread":
         half_width = np.diff(np.quantile(draws, ndtr([-1, 1])))[0] / 2
         for word, found, exact in (("sd", draws.std(), sd), ("spread", half_width, row.exact)):

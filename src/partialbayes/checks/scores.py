@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
+from partialbayes.core.distributions import frozen_style
 from partialbayes.core.inputs import Array, require_memory
 from partialbayes.core.traces import element_labels
 
@@ -38,18 +39,15 @@ class Variable:
 
     def evaluate(self, method: str, points: Any) -> Array:
         """Call the distribution's ``method`` on points shaped (point, element)."""
-        if method == "ppf" and not hasattr(self.distribution, "ppf"):
-            method = "icdf"  # SciPy's newer distributions
         flat = (len(points), len(self.labels))
         shaped = np.broadcast_to(points, flat).reshape(len(points), *self.values.shape[2:])
         with np.errstate(all="ignore"):
             return np.asarray(getattr(self.distribution, method)(shaped), float).reshape(flat)
 
-    def constant(self, *methods: str) -> Array:
-        """Return what the first of ``methods`` that the distribution has gives, or NaN."""
-        method = next((m for m in methods if hasattr(self.distribution, m)), None)
+    def constant(self, method: str) -> Array:
+        """Return what the distribution's ``method`` gives, or NaN if it has none."""
         with np.errstate(all="ignore"):
-            value = getattr(self.distribution, method)() if method else np.nan
+            value = getattr(self.distribution, method, lambda: np.nan)()
         return np.broadcast_to(value, self.values.shape[2:]).astype(float).reshape(-1)
 
     @cached_property
@@ -116,9 +114,8 @@ def pair_up(posterior: xr.Dataset, exact: Any) -> list[Variable]:
 
 
 def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
-    distribution = exact[name]
-    quantile = getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None)
-    if quantile is None or not hasattr(distribution, "cdf"):
+    distribution = frozen_style(exact[name])
+    if not (hasattr(distribution, "ppf") and hasattr(distribution, "cdf")):
         raise ValueError(f"exact[{name!r}] must be a distribution, with cdf and ppf")
     if draws.dtype.kind not in "biuf" or draws.size == 0 or draws.dims[:2] != ("chain", "draw"):
         raise ValueError(f"trace's {name} must hold numbers, with dimensions chain and draw")
@@ -129,7 +126,7 @@ def _pair(name: str, draws: xr.DataArray, exact: Mapping[str, Any]) -> Variable:
         if not unlabelled and labels != found and set(labels) == set(found):
             draws = draws.sel({dim: labels})
     try:
-        shape, expected = draws.shape[2:], np.shape(quantile(0.5))
+        shape, expected = draws.shape[2:], np.shape(distribution.ppf(0.5))
     except TypeError:
         raise ValueError(f"exact[{name!r}] needs its parameters, as in stats.t(3)") from None
     if expected != shape[len(shape) - len(expected) :]:

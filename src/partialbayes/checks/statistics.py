@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import k0e, k1e, ndtri, stdtrit
 
-from partialbayes.core.diagnostics import ess_mean
+from partialbayes.core.diagnostics import block_means, ess_mean
 from partialbayes.core.inputs import Array
 
 SHARES = {"below 1%": 0.01, "below median": 0.5, "middle half": 0.5, "above 99%": 0.01}
@@ -17,7 +17,7 @@ PAIRWISE: tuple[str, ...] = ("correlation", "spread by level", "level by spread"
 TABULATED = (*PAIRWISE, "scatter")
 POWER = 0.95
 
-_BLOCKS = 500  # per chain: a mean of block means has the draws' own MCSE, at far less cost
+_BLOCKS = 500  # per chain
 _CHUNK = 2**15  # numbers handled at once, so that they stay in the processor's cache
 _ALL_PAIRS = 25  # coordinates; past it each meets a fixed number of others, so cost stays linear
 _ESS_PER_DEGREE = 8  # an MCSE is as noisy as an sd estimated from ESS / 8 independent values
@@ -136,7 +136,7 @@ def _average(terms: Array, expected: Array | float, variance: Array | float) -> 
     total, flat = chains * length, terms.reshape(count, -1)
     width = -(-length // _BLOCKS)
     kept = length - length % width
-    blocks = terms[..., :kept].reshape(count, chains, -1, width) @ np.full(width, 1 / width)
+    blocks = block_means(terms, width)
     mean = (blocks.sum(axis=(1, 2)) * width + terms[..., kept:].sum(axis=(1, 2))) / total
     observed = np.maximum(np.vecdot(flat, flat) / total - mean**2, 0)
     block_ess = ess_mean(blocks)

@@ -74,6 +74,12 @@ def mcse_mean(draws: Any) -> Array:
     return rows.std(axis=(1, 2), ddof=1).reshape(shape) / np.sqrt(ess_mean(draws))
 
 
+def block_means(draws: Any, width: int) -> Array:
+    """Average runs of ``width`` draws, dropping any left over: the same MCSE, with fewer lags."""
+    kept = draws[..., : draws.shape[-1] // width * width]
+    return kept.reshape(*draws.shape[:-1], -1, width) @ np.full(width, 1 / width)
+
+
 def normal_scores(draws: Array) -> Array:
     """Replace each of (chain, draw) by the normal quantile of its rank among them all."""
     return _normal_scores(draws[None])[0][0]

@@ -60,6 +60,13 @@ def as_counts(name: str, values: Any) -> Array:
     return array
 
 
+def as_positive(name: str, values: Any) -> Array:
+    """Return positive numbers of any shape."""
+    array = as_array(name, values)
+    require(name, array, array > 0, "must be positive")
+    return array
+
+
 def as_number(
     name: str,
     value: Any,
@@ -94,6 +101,16 @@ def as_integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None 
     return int(number)
 
 
+def as_level(level: Any) -> float:
+    """Return an interval's probability."""
+    return as_number("level", level, above=0, below=1)
+
+
+def as_false_alarm(false_alarm: Any) -> float:
+    """Return the most often that a right answer may fail a check."""
+    return as_number("false_alarm", false_alarm, at_least=1e-9, at_most=0.5)
+
+
 def as_seed(seed: int | None) -> int:
     """Return the seed to use and record: the given one, or a fresh one for ``None``."""
     if seed is None:
@@ -123,7 +140,7 @@ def require_aligned(**columns: Any) -> None:
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, (length,) in lengths.items())
         raise ValueError(f"{' and '.join(columns)} must have the same length, row for row: {found}")
-    indexes = [index for index in map(_row_labels, columns.values()) if hasattr(index, "equals")]
+    indexes = [index for index in map(own_index, columns.values()) if index is not None]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise ValueError(
             f"{' and '.join(columns)} have different indexes, so their rows may not belong "
@@ -131,10 +148,19 @@ def require_aligned(**columns: Any) -> None:
         )
 
 
-def _row_labels(column: Any) -> Any:
-    if getattr(column, "dims", None):
-        return column.indexes.get(column.dims[0])
-    return getattr(column, "index", None)
+def own_index(values: Any, axis: int = 0) -> Any:
+    """Return the index that pandas or xarray keeps along an axis, or ``None``."""
+    if hasattr(type(values), "indexes"):
+        return values.indexes.get(values.dims[axis]) if values.ndim else None
+    return values.axes[axis] if hasattr(values, "axes") else None
+
+
+def per_row(name: str, values: Any, data: Any) -> Array:
+    """Return a column that accompanies ``data``. A single number stands for every row."""
+    column = as_vector(name, values)
+    if np.ndim(values):
+        require_aligned(data=data, **{name: values})
+    return np.broadcast_to(column, np.shape(data)[:1] or (1,))
 
 
 def require_memory(what: str, size: float, remedy: str) -> None:

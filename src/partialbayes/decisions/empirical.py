@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
-from partialbayes.core.inputs import Array, as_choice, as_number
+from partialbayes.core.inputs import Array, as_choice, as_level
 from partialbayes.core.results import Result
 from partialbayes.decisions.groups import BinomialGroups, CountGroups, Groups, NormalGroups
 
@@ -110,7 +110,7 @@ def empirical_bayes(
     """
     require_groups(groups)
     fit = _METHODS[as_choice("method", method, _METHODS)]
-    level = as_number("level", level, above=0, below=1)
+    level = as_level(level)
     if isinstance(groups, BinomialGroups) and groups.precision.max() == 1:
         raise ValueError("trials: with one trial each, the data say nothing of how groups differ")
     alike = np.ptp(groups.estimate) == 0 and method != "james_stein"

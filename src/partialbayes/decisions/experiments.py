@@ -16,7 +16,7 @@ from partialbayes.core.inputs import Array, as_integer, as_number
 from partialbayes.decisions import losses
 from partialbayes.decisions import quadrature as q
 from partialbayes.decisions.actions import bayes_action
-from partialbayes.decisions.functions import require_function
+from partialbayes.decisions.functions import require_function, vectorised
 from partialbayes.decisions.posteriors import exact_laws
 
 type Rule = Callable[[Any], Any]
@@ -301,7 +301,7 @@ class PoissonSample(_Counted):
 
 def _named(rule: Rule) -> Rule:
     rule.__name__ = "bayes"
-    return rule
+    return vectorised(rule)
 
 
 def _action(posterior: Any, loss: Any) -> float:

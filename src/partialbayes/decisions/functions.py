@@ -15,11 +15,33 @@ def require_function(name: str, function: Any) -> None:
         raise ValueError(f"{name} must be a function: got {type(function).__name__}")
 
 
+def vectorised[F](function: F) -> F:
+    """Mark a function that is known to treat each element alone, so that it need not be probed."""
+    vars(function)["vectorised"] = True
+    return function
+
+
+def _matches(function: Callable[..., Any], result: Array, *arguments: Any) -> bool:
+    """Try a few values alone: ``x * np.max([x, -x])`` takes an array, but pools all of it."""
+    if hasattr(function, "vectorised") or not result.size:
+        return True
+    shape = result.shape
+    full = [a if np.shape(a) == shape else np.broadcast_to(a, shape) for a in arguments]
+    for index in (0, result.size // 3, result.size * 5 // 7):
+        try:
+            alone = float(function(*(np.asarray(a).flat[index] for a in full)))
+        except Exception:  # written for arrays only
+            return True
+        if not (math.isclose(alone, result.item(index), rel_tol=1e-6) or math.isnan(alone)):
+            return False
+    return True
+
+
 def elementwise(name: str, function: Callable[..., Any], values: Array, *others: Any) -> Array:
     """Return one number for each of ``values``, looping if ``function`` takes only numbers."""
     try:
         result = np.asarray(function(values, *others), dtype=np.float64)
-        if result.shape == np.shape(values):
+        if result.shape == np.shape(values) and _matches(function, result, values, *others):
             return result
     except (TypeError, ValueError):
         pass

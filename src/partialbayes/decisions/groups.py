@@ -12,8 +12,16 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from partialbayes.core.inputs import Array, as_counts, as_vector, require, require_aligned
-from partialbayes.families.summaries import as_positive, distinct_labels, per_row
+from partialbayes.core.inputs import (
+    Array,
+    as_counts,
+    as_positive,
+    as_vector,
+    per_row,
+    require,
+    require_aligned,
+)
+from partialbayes.core.labels import distinct_labels, own_labels
 
 _STIRLING = 1e3
 
@@ -26,10 +34,10 @@ class Groups(ABC):
     precision: Array
     """What an estimate's precision is proportional to: 1/se², the trials or the exposure."""
 
-    def _label(self, labels: Any, data: Any) -> None:
-        if labels is not None:
-            require_aligned(data=data, labels=labels)
-        found = distinct_labels("labels", labels, getattr(data, "index", None), len(self))
+    def _label(self, groups: Any, data: Any) -> None:
+        if groups is not None:
+            require_aligned(data=data, groups=groups)
+        found = distinct_labels("groups", groups, own_labels(data), len(self))
         self.labels = np.arange(len(self)) if found is None else found
 
     def __len__(self) -> int:
@@ -82,11 +90,11 @@ class NormalGroups(Groups):
 
     quantity = "mean"
 
-    def __init__(self, estimates: Any, *, se: Any, labels: Any = None) -> None:
+    def __init__(self, estimates: Any, *, se: Any, groups: Any = None) -> None:
         self.estimate = as_vector("estimates", estimates).copy()
         self.se = as_positive("se", per_row("se", se, estimates)).copy()
         self.precision = self.se**-2
-        self._label(labels, estimates)
+        self._label(groups, estimates)
 
     def unit_variance(self, mean: Any) -> Any:
         return 1.0
@@ -154,13 +162,13 @@ class BinomialGroups(CountGroups):
 
     quantity = "probability"
 
-    def __init__(self, successes: Any, *, trials: Any, labels: Any = None) -> None:
+    def __init__(self, successes: Any, *, trials: Any, groups: Any = None) -> None:
         self.counts = as_counts("successes", as_vector("successes", successes)).copy()
         self.precision = as_counts("trials", per_row("trials", trials, successes)).copy()
         require("trials", self.precision, self.precision > 0, "must be positive")
         require("successes", self.counts, self.counts <= self.precision, "must not exceed trials")
         self.estimate = self.counts / self.precision
-        self._label(labels, successes)
+        self._label(groups, successes)
 
     def unit_variance(self, mean: Any) -> Any:
         return mean * (1 - mean)
@@ -204,11 +212,11 @@ class PoissonGroups(CountGroups):
 
     quantity = "rate"
 
-    def __init__(self, counts: Any, *, exposure: Any = 1.0, labels: Any = None) -> None:
+    def __init__(self, counts: Any, *, exposure: Any = 1.0, groups: Any = None) -> None:
         self.counts = as_counts("counts", as_vector("counts", counts)).copy()
         self.precision = as_positive("exposure", per_row("exposure", exposure, counts)).copy()
         self.estimate = self.counts / self.precision
-        self._label(labels, counts)
+        self._label(groups, counts)
 
     def unit_variance(self, mean: Any) -> Any:
         return mean

@@ -248,7 +248,7 @@ def _one_sample_model(mean: float, se: float, sigma0: float) -> Any:
             for name, value in {"mean": mean, "se": se, "sigma0": sigma0}.items()
         )
         # A flat prior on mu0 is flat on mu too, given their difference.
-        mu = pm.Deterministic("mu", centre + unit * pm.Flat("_mu"))
-        pm.Deterministic("mu0", mu - spread * pm.Normal("_gap"))
+        mu = pm.Deterministic("mu", centre + unit * pm.Flat("mu_in_se"))
+        pm.Deterministic("mu0", mu - spread * pm.Normal("gap_in_sigma0"))
         pm.Potential("likelihood", pm.logp(pm.Normal.dist(mu, unit), centre))
     return model

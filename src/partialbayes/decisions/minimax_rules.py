@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
+from partialbayes.core.distributions import frozen_style, is_discrete
 from partialbayes.core.inputs import Array, as_number, as_vector
 from partialbayes.core.results import Result
 from partialbayes.decisions import losses
 from partialbayes.decisions import quadrature as q
 from partialbayes.decisions.experiments import BinomialSample, NormalSample, Rule
-from partialbayes.decisions.functions import elementwise
-from partialbayes.decisions.posteriors import frozen_style, is_discrete
+from partialbayes.decisions.functions import elementwise, vectorised
 from partialbayes.decisions.problems import Problem
 from partialbayes.decisions.risks import Risk, highest
 
@@ -283,6 +283,7 @@ def _log_likelihood(experiment: Any, theta: Array) -> Callable[[Array], Array]:
 def _posterior_mean(experiment: Any, theta: Array, target: Array, mass: Array) -> Rule:
     likelihood, centre = _log_likelihood(experiment, theta), target.mean()
 
+    @vectorised
     def rule(statistic: Any) -> Any:
         values, index = np.unique(np.asarray(statistic, dtype=float), return_inverse=True)
         means = [

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtr
 
-from partialbayes.core.diagnostics import ess_mean, mcse_mean
+from partialbayes.core.diagnostics import block_means, ess_mean, mcse_mean
 from partialbayes.core.inputs import Array
 from partialbayes.decisions.laws import Draws
 
@@ -29,15 +29,9 @@ class Average(NamedTuple):
 
 
 def mean_error(values: Any) -> float:
-    """ArviZ's MCSE of the mean of draws shaped (chain, draw).
-
-    Very long chains are first averaged in short blocks, which have the same error and fewer lags.
-    """
+    """ArviZ's MCSE of the mean of draws shaped (chain, draw), very long chains in blocks."""
     width = values.shape[1] // _BLOCKS
-    if width > 1:
-        usable = values[:, : values.shape[1] // width * width].reshape(len(values), -1, width)
-        values = np.einsum("cbw->cb", usable, dtype=float) / width
-    return float(mcse_mean(values))
+    return float(mcse_mean(block_means(values, width) if width > 1 else values))
 
 
 def _effective_size(values: Any, mcse: float) -> float:
@@ -63,6 +57,13 @@ def average(losses: Array, tail: Array | None, target: Array) -> Average:
     return Average(
         mcse, k, k > limit, min(ess, ess_mean(np.moveaxis(thinned, (0, 1), (-2, -1))).min())
     )
+
+
+def is_heavy(losses: Array) -> bool:
+    """Whether independent losses have too heavy a tail to average."""
+    squares, chain = (losses - losses.mean()) ** 2, losses[None]
+    # Where no one loss stands out, the fit would cost more than the simulation and find nothing.
+    return bool(squares.max() > 0.05 * squares.sum() and average(chain, chain, chain).heavy)
 
 
 def quantile_mcse(draws: Draws, probability: float, quantile: float) -> float:

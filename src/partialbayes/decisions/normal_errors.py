@@ -101,6 +101,6 @@ def _refined(rule: Callable[[Array], Array], lo: Array, hi: Array, centres: Arra
     left, right, cell, rest = (part[~rough] for part in panels)
     transfer = _transfer(*((edge - lo[cell]) / (hi - lo)[cell] for edge in (left, right)))
     weights = np.zeros((2, len(lo), len(q.NODES)))
-    np.add.at(weights, (slice(None), cell), np.vecmat(_powers(rest), transfer))
+    np.add.at(weights.swapaxes(0, 1), cell, _powers(rest).swapaxes(0, 1) @ transfer)
     weights[:, ~np.isfinite(totals[1])] = np.nan
     return weights

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from partialbayes.core.distributions import frozen_style, is_discrete
 from partialbayes.core.inputs import Array, as_array
 from partialbayes.decisions.density import Density
 from partialbayes.decisions.functions import elementwise, require_function
@@ -38,12 +39,6 @@ def is_distribution(posterior: Any) -> bool:
     return any(hasattr(type(posterior), name) or name in own for name in ("cdf", "rvs"))
 
 
-def is_discrete(distribution: Any) -> bool:
-    """Say whether the median has mass: SciPy's new style gives every distribution a pmf."""
-    mass = getattr(distribution, "logpmf", None)
-    return mass is not None and bool(np.all(mass(distribution.ppf(0.5)) > -np.inf))
-
-
 def exact_laws(
     distribution: Any, g: Callable[..., Any] | None = None, name: str = "posterior", **options: Any
 ) -> tuple[list[Law], tuple[int, ...]]:
@@ -53,6 +48,8 @@ def exact_laws(
     if not is_distribution(distribution):
         raise ValueError(f"{name} must be a distribution, such as scipy.stats.norm(0, 1)")
     distribution = frozen_style(distribution)
+    if not hasattr(distribution, "ppf"):
+        raise ValueError("the distribution must be univariate: pass draws from a joint one")
     try:
         medians = np.asarray(distribution.ppf(0.5), dtype=np.float64)
     except TypeError:
@@ -77,17 +74,6 @@ def scalar_law(posterior: Any, g: Callable[..., Any] | None) -> Law:
             "with a function g that combines them"
         )
     return laws[0]
-
-
-def frozen_style(distribution: Any) -> Any:
-    """Give SciPy's new-style distributions the frozen ones' names for their methods."""
-    if hasattr(distribution, "ppf"):
-        return distribution
-    if not hasattr(distribution, "icdf"):
-        raise ValueError("the distribution must be univariate: pass draws from a joint one")
-    names = [n for n in ("logpdf", "logpmf", "cdf", "support") if hasattr(distribution, n)]
-    same = {name: getattr(distribution, name) for name in names}
-    return SimpleNamespace(ppf=distribution.icdf, sf=distribution.ccdf, **same)
 
 
 def _element(distribution: Any, index: tuple[int, ...], shape: tuple[int, ...]) -> Any:

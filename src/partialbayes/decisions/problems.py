@@ -12,6 +12,7 @@ from partialbayes.decisions import losses
 from partialbayes.decisions.experiments import Experiment, NormalSample, Rule, Statistic
 from partialbayes.decisions.functions import elementwise, require_function
 from partialbayes.decisions.laws import Law
+from partialbayes.decisions.monte_carlo import is_heavy
 from partialbayes.decisions.normal_errors import normal_errors
 from partialbayes.decisions.posteriors import exact_laws
 from partialbayes.decisions.simulation import Simulation, apply_rule
@@ -28,6 +29,7 @@ class Curves(NamedTuple):
     variance: Array
     mcse: Array
     paired: Array
+    heavy: Any
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Problem:
             risk, bias, square = np.array(found).swapaxes(0, 1)
             variance = np.where(np.isinf(square), np.inf, np.maximum(square - bias**2, 0))
         paired = np.zeros((len(risk), *risk.shape))
-        return Curves(risk, bias, variance, paired[0], paired)
+        return Curves(risk, bias, variance, paired[0], paired, paired[0] > 0)
 
     def _simulated(self, theta: Array, data: Any) -> Curves:
         """Average over data sets, given the one theta of them all or that of each."""
@@ -159,6 +161,7 @@ class Problem:
             error.var(axis=1).mean(axis=1),
             cost.std(axis=1, ddof=1) / root,
             np.stack([(cost - other).std(axis=1, ddof=1) / root for other in cost]),
+            np.array([is_heavy(row) for row in cost]),
         )
 
     def _prior(self, prior: Any) -> Law:
@@ -180,7 +183,7 @@ class Problem:
             if not self.exact:
                 quantile = prior.ppf if hasattr(prior, "ppf") else prior.icdf
                 found = self._simulated(*self.experiment.under(quantile))
-                return {"bayes_risk": found.risk, "mcse": found.mcse}
+                return {"bayes_risk": found.risk, "mcse": found.mcse, "heavy_tail": found.heavy}
             rows = [self._prior_means(name, law, split) for name in self.rules]
         return {column: np.array([row[column] for row in rows]) for column in rows[0]}
 

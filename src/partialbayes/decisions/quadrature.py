@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from partialbayes.core.inputs import Array
+from partialbayes.core.lobatto import lobatto
 
 TOLERANCE = 1e-10
 EPS = float(np.finfo(float).eps)
@@ -35,19 +35,10 @@ class Round(NamedTuple):
     rough: Any
 
 
-def _rule() -> tuple[Array, Array, Array]:
-    """Lobatto's nodes on [0, 1], with the weights and the two highest Legendre coefficients.
-
-    A Gauss rule is blind to a jump between a panel's edge and its outer node. These end nodes
-    lie just inside the edges, so a jump that is declared as an edge costs nothing either.
-    """
-    inner = legendre.Legendre.basis(_ORDER - 1).deriv().roots().real
-    nodes = np.concatenate([[2e-9 - 1], inner, [1 - 2e-9]])
-    coefficients = np.linalg.inv(legendre.legvander(nodes, _ORDER - 1))
-    return (nodes + 1) / 2, coefficients[0].copy(), coefficients[-2:].T.copy()
-
-
-NODES, WEIGHTS, _HIGHEST = _rule()
+# The end nodes lie just inside the edges, so that a jump declared as an edge costs nothing.
+_NODES, _TO_COEFFICIENTS = lobatto(_ORDER - 1, inset=2e-9)
+NODES, WEIGHTS = (_NODES + 1) / 2, _TO_COEFFICIENTS[:, 0].copy()
+_HIGHEST = _TO_COEFFICIENTS[:, -2:].copy()
 
 
 def panel_nodes(lo: Array, hi: Array) -> Array:

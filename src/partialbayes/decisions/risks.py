@@ -112,7 +112,7 @@ class Risk(Result):
                 body = np.linspace(start, points[0], 8)
             grid = np.union1d(points, body)
             heights = risk(grid)
-            inner, middle, outer = heights[np.searchsorted(grid, points[[-17, -9, -1]])]
+            inner, middle, outer = heights[np.searchsorted(grid, points[[-17, -9, -1]])].tolist()
             rise, last_rise = middle - inner, outer - middle
             worst = max(worst, highest(risk, grid, heights)[0])
             if min(rise, last_rise) > 1e-7 * abs(outer):
@@ -172,6 +172,11 @@ class Risk(Result):
                 notes.append(f"{rule} beats {other} from {where}{', ...' * (len(intervals) > 4)}.")
         if notes and not self.problem.exact:
             notes.append("Differences within the simulation's error count as ties.")
+        if heavy := list(itertools.compress(self.problem.rules, self._values.heavy.any(axis=1))):
+            notes.append(
+                f"The losses of {', '.join(heavy)} have too heavy a tail to average (ArviZ's "
+                "Pareto k): the risk may be infinite, and neither it nor its MCSE can be trusted."
+            )
         return notes
 
     def plot(self) -> Figure:

@@ -9,7 +9,7 @@ import numpy as np
 from partialbayes.core.inputs import Array, as_integer, as_seed, require_memory
 from partialbayes.decisions.functions import require_function
 
-_PROBES = 3
+_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,14 @@ class Simulation:
 
 
 def apply_rule(rule: Callable[..., Any], data: Any) -> Array:
-    """Apply a rule to each data set: all at once if that gives what one at a time does."""
+    """Apply a rule to each data set: all at once if that gives what one at a time does.
+
+    A rule that returns a vector could pool the whole stack in a test and still match the probes,
+    as ``x * (np.sum(x**2) > 9)`` does, so it must take ``axis`` to be given the stack.
+    """
     last = np.linspace(0, len(data) - 1, _PROBES).astype(int)
     singles = np.array([rule(data[index].copy()) for index in last], dtype=float)
-    for options in ({}, {"axis": -1}):
+    for options in ({}, {"axis": -1})[singles.ndim > 1 :]:
         try:
             together = np.asarray(rule(data.copy(), **options), dtype=float)
         except (TypeError, ValueError, IndexError):

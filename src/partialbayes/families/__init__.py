@@ -11,7 +11,7 @@ from partialbayes.families.normal_gamma import NormalGamma
 from partialbayes.families.normal_mean import NormalMean
 from partialbayes.families.normal_variance import NormalVariance
 from partialbayes.families.posterior import Posterior
-from partialbayes.families.simulation import Simulation
+from partialbayes.families.simulation import Simulated
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
@@ -43,5 +43,5 @@ __all__ = [
     "NormalMean",
     "NormalVariance",
     "Posterior",
-    "Simulation",
+    "Simulated",
 ]

@@ -6,18 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from partialbayes.core.inputs import as_number, as_vector, require_aligned
+from partialbayes.core.labels import encode_labels
 from partialbayes.families.base import Column, constant
 from partialbayes.families.contrasts import MIN_DF, StudentSum
 from partialbayes.families.normal_gamma import NormalGammaPrior
 from partialbayes.families.posterior import Posterior
 from partialbayes.families.simulation import Truth, sample_size
-from partialbayes.families.summaries import (
-    Moments,
-    Observations,
-    encode_labels,
-    pool,
-    require_finite_squares,
-)
+from partialbayes.families.summaries import Moments, Observations, pool, require_finite_squares
 
 
 @dataclass(frozen=True, eq=False)

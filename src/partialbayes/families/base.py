@@ -13,7 +13,7 @@ import numpy as np
 from partialbayes.core.inputs import as_number, as_seed, as_vector
 from partialbayes.core.traces import DEFAULT_DRAWS
 from partialbayes.families.posterior import Joint, Posterior
-from partialbayes.families.simulation import Simulation, Truth
+from partialbayes.families.simulation import Simulated, Truth
 from partialbayes.families.summaries import Moments, Observations, Summary
 
 if TYPE_CHECKING:
@@ -159,13 +159,13 @@ class Family(ABC):
         truth: Mapping[str, Any] | None = None,
         seed: int | None = None,
         **design: Any,
-    ) -> Simulation:
+    ) -> Simulated:
         """Simulate ``n`` observations. Parameters not fixed in ``truth`` come from the prior."""
         if unknown := [name for name in truth or () if name not in self.variables]:
             raise ValueError(f"truth names {unknown}, but there are {', '.join(self.variables)}")
         chosen = Truth(truth or {})
         data, design = self._simulate(np.random.default_rng(as_seed(seed)), chosen, n, **design)
-        return Simulation(data, design, {name: chosen.values[name] for name in self.variables})
+        return Simulated(data, design, {name: chosen.values[name] for name in self.variables})
 
     def _sampled(self, summary: Any) -> tuple[pm.Model, dict[str, Any]]:
         """Return the model over sufficient statistics, and the values of its ``pm.Data``."""

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from partialbayes.core.inputs import as_counts, as_vector, require
+from partialbayes.core.inputs import as_counts, as_vector, per_row, require
 from partialbayes.families.base import Column, Family, constant, improper_posterior
 from partialbayes.families.posterior import Joint
 from partialbayes.families.simulation import Truth, design_column, sample_size
-from partialbayes.families.summaries import Observations, Summary, log_factorials, per_row
+from partialbayes.families.summaries import Observations, Summary, log_factorials
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,17 +7,12 @@ import numpy as np
 import scipy
 
 from partialbayes.core.inputs import Array, as_counts, as_integer, as_vector, require
+from partialbayes.core.labels import distinct_labels, own_labels
 from partialbayes.families.base import Column, Family, constant, improper_posterior
 from partialbayes.families.gammas import gamma_statistics, gamma_variable
 from partialbayes.families.posterior import Joint
 from partialbayes.families.simulation import Truth
-from partialbayes.families.summaries import (
-    Observations,
-    Summary,
-    distinct_labels,
-    log_factorials,
-    own_index,
-)
+from partialbayes.families.summaries import Observations, Summary, log_factorials
 
 _SIMPLEX_TOLERANCE = 1e-6
 _TINY = np.finfo(float).tiny
@@ -99,7 +94,7 @@ class _Labelled(tuple[float, ...]):
 
 
 def _as_concentration(name: str, value: Any) -> float | tuple[float, ...]:
-    values, index = as_vector(name, value), own_index(value)
+    values, index = as_vector(name, value), own_labels(value)
     require(name, values, values >= 0, "must not be negative")
     if len(values) == 1:
         return values.item()
@@ -165,7 +160,7 @@ class DirichletMultinomial(Family):
                 "data must hold a count for each of at least two categories, or rows of such "
                 f"counts: got shape {y.shape}"
             )
-        categories = own_index(data, y.ndim - 1) if categories is None else categories
+        categories = own_labels(data, y.ndim - 1) if categories is None else categories
         labels = distinct_labels("categories", categories, None, y.shape[-1])
         own = getattr(self.concentration, "labels", None)
         if own and labels is not None and own != labels.tolist():

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from partialbayes.core.inputs import as_counts, as_vector
+from partialbayes.core.inputs import as_counts, as_positive, as_vector, per_row
 from partialbayes.families.base import Column, Family, constant, gamma_text, improper_posterior
 from partialbayes.families.gammas import (
     gamma_statistics,
@@ -16,13 +16,7 @@ from partialbayes.families.gammas import (
 )
 from partialbayes.families.posterior import Joint
 from partialbayes.families.simulation import Truth, design_column, sample_size
-from partialbayes.families.summaries import (
-    Observations,
-    Summary,
-    as_positive,
-    log_factorials,
-    per_row,
-)
+from partialbayes.families.summaries import Observations, Summary, log_factorials
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,25 +11,21 @@ import scipy
 from partialbayes.core.inputs import (
     Array,
     as_choice,
+    as_positive,
     as_vector,
+    per_row,
     require,
     require_aligned,
     require_memory,
 )
+from partialbayes.core.labels import distinct_labels, own_labels
 from partialbayes.families.base import Column, Family, constant, improper_posterior, normal_text
 from partialbayes.families.locations import normal_logpdf, normal_update
 from partialbayes.families.mixtures import NormalMixture
 from partialbayes.families.posterior import Joint, Values
 from partialbayes.families.simulation import Truth, design_column
 from partialbayes.families.spread import Spread
-from partialbayes.families.summaries import (
-    Observations,
-    Summary,
-    as_positive,
-    distinct_labels,
-    own_index,
-    per_row,
-)
+from partialbayes.families.summaries import Observations, Summary
 
 _BLOCK = 2**16  # pairs of a tau and a group held in memory at once
 
@@ -115,7 +111,7 @@ class HierarchicalNormal(Family):
     def _read(self, data: Any, *, se: Any = None, groups: Any = None) -> Observations:
         y = as_vector("data", data)
         se = as_positive("se", per_row("se", _needed(se), data))
-        labels = distinct_labels("groups", groups, own_index(data), len(y))
+        labels = distinct_labels("groups", groups, own_labels(data), len(y))
         if groups is not None:
             require_aligned(data=data, groups=groups)
         return Observations({"y": y}, {"se": se}, labels, {"y": ("group",), "se": ("group",)})

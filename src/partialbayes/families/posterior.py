@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from partialbayes.core.inputs import Array, as_integer, as_number, as_seed, require_memory
+from partialbayes.core.inputs import Array, as_integer, as_level, as_seed, require_memory
 from partialbayes.core.results import Result
 from partialbayes.core.traces import DEFAULT_DRAWS, build_dataset, build_trace, element_labels
 
@@ -166,7 +166,7 @@ class Posterior(Result, Mapping[str, Any]):
         """Tabulate each variable's mean, sd, median and equal-tailed interval."""
         import pandas as pd
 
-        tail = (1 - as_number("level", level, above=0, below=1)) / 2
+        tail = (1 - as_level(level)) / 2
         blocks = []
         for marginal in self.values():
             mean = np.asarray(marginal.mean())

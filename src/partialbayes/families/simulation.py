@@ -8,7 +8,7 @@ import numpy as np
 from partialbayes.core.inputs import as_array, as_integer, as_vector, require, require_memory
 
 
-class Simulation(NamedTuple):
+class Simulated(NamedTuple):
     """Simulated data: ``family.posterior(data, **design)`` should recover ``truth``."""
 
     data: Any

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from partialbayes.core.inputs import Array, as_number
+from partialbayes.core.inputs import Array, as_level
 from partialbayes.core.results import Result, Verdict
+from partialbayes.core.traces import scalar_draws
 from partialbayes.engine import Settings
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import owners, part_of
@@ -22,7 +23,7 @@ from partialbayes.modular.cuts import cut_from
 from partialbayes.modular.partials import partial_from
 from partialbayes.modular.split import Names, Roles, Split
 from partialbayes.modular.stages import Stages
-from partialbayes.modular.summaries import labels, shown_names, summarise
+from partialbayes.modular.summaries import shown_names, summarise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,7 +72,8 @@ class SideBySide(Result):
         )
 
     def shown_table(self) -> pd.DataFrame:
-        return self.table.loc[labels(self.traces["cut"].posterior.to_dataset()[list(self.targets)])]
+        targets = self.traces["cut"].posterior.to_dataset()[list(self.targets)]
+        return self.table.loc[list(scalar_draws(targets))]
 
     def further_tables(self) -> dict[str, pd.DataFrame]:
         return {"The nuisance, from the trusted data alone and in the full posterior": self.pull}
@@ -130,7 +132,7 @@ def side_by_side(
         cores=cores,
         progress=progress,
     )
-    level = as_number("level", level, above=0, below=1)
+    level = as_level(level)
     split = Split.of(model, nuisance, trusted, potentials)
     stages = Stages.begin(split, settings)
     cut, inner = cut_from(stages)
@@ -150,7 +152,7 @@ def side_by_side(
 
     rows = pd.MultiIndex.from_product([tables["cut"].index, tables], names=["variable", "method"])
     table = pd.concat(tables, join="inner").swaplevel().reindex(rows)
-    others = labels(posterior[list(split.nuisance)])
+    others = list(scalar_draws(posterior[list(split.nuisance)]))
     alone, joint = (tables[method].loc[others] for method in ("cut", "full"))
     distance = _distance(stages.positions, positions)
     return SideBySide(table, _pull(alone, joint), distance, traces, split.targets, level, remarks)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from partialbayes.core.inputs import as_number
+from partialbayes.core.inputs import as_level
 from partialbayes.core.results import Result
 from partialbayes.engine import Settings
 from partialbayes.modular.maxima import maximise
@@ -100,7 +100,7 @@ def partial(
         cores=cores,
         progress=progress,
     )
-    level = as_number("level", level, above=0, below=1)
+    level = as_level(level)
     split = Split.of(model, nuisance, trusted, potentials)
     split.likelihood()  # refuse before sampling
     return partial_from(Stages.begin(split, settings), level)

@@ -4,18 +4,12 @@ import pandas as pd
 import xarray as xr
 
 from partialbayes.core.summaries import summary_table
-from partialbayes.core.traces import scalar_draws
 from partialbayes.modular.split import Split
 
 
 def shown_names(split: Split, posterior: xr.Dataset) -> list[str]:
     """Order a trace's variables: the targets, the nuisance, and then the Deterministics."""
     return list(dict.fromkeys([*split.targets, *split.nuisance, *map(str, posterior)]))
-
-
-def labels(posterior: xr.Dataset) -> list[str]:
-    """Name the scalar elements of all the variables."""
-    return list(scalar_draws(posterior))
 
 
 def summarise(posterior: xr.Dataset, level: float) -> pd.DataFrame:

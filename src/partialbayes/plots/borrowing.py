@@ -16,6 +16,7 @@ from partialbayes.borrowing import DATA_DRIVEN, Borrowing, SafePriors, risk
 from partialbayes.borrowing.rules import WITH_TAU, WITH_ZETA, share_kept
 from partialbayes.core.inputs import as_number
 from partialbayes.plots import style
+from partialbayes.plots.rows import label_rows
 
 _LOOKS: dict[str, tuple[str, Any]] = {
     "mle": (style.BLACK, "-"),
@@ -124,11 +125,8 @@ def _forest(axes: Axes, result: Borrowing) -> None:
         axes.plot([row["lower"], row["upper"]], [place, place], color=colour, linewidth=2)
         axes.plot(row["estimate"], place, "o", color=colour)
     axes.axvline(float(result.estimates.beta), color=style.GREY, linewidth=0.8, zorder=0)
-    axes.set_yticks(range(len(result.rules)), result.rules)
-    axes.set(
-        ylim=(len(result.rules) - 0.5, -0.5),
-        xlabel=_label(f"{result.estimates.names[1]}, with {100 * result.level:g}% intervals"),
-    )
+    label_rows(axes, result.rules)
+    axes.set_xlabel(_label(f"{result.estimates.names[1]}, with {100 * result.level:g}% intervals"))
     axes.locator_params(axis="x", nbins=6)
 
 

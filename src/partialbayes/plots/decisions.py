@@ -14,24 +14,11 @@ from matplotlib.ticker import MaxNLocator
 from partialbayes.decisions.density import Density
 from partialbayes.decisions.laws import Discrete, Law
 from partialbayes.decisions.losses import Asymmetric, Loss
+from partialbayes.plots.rows import MOST_LABELS, label_rows, rows_height
 from partialbayes.plots.style import BLACK, BLUE, COLOURS, GREY, LINESTYLES, SKY, VERMILION, styled
 
 if TYPE_CHECKING:
     from partialbayes.decisions import BayesAction, Choice, Minimax, Ranking, Risk
-
-_MOST_LABELS = 40
-
-
-def label_rows(axes: Axes, labels: Any) -> None:
-    """Name the rows from the top down, thinning the names if they would overlap."""
-    places = np.arange(0, len(labels), 1 + (len(labels) - 1) // _MOST_LABELS)
-    axes.set_yticks(places, [str(labels[place])[:30] for place in places])
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-
-
-def rows_height(count: int) -> float:
-    """Return the height of a figure with so many labelled rows."""
-    return max(1.6 + 0.22 * min(count, _MOST_LABELS), 3.0)
 
 
 @styled
@@ -104,7 +91,7 @@ def choice_plot(result: Choice) -> Figure:
     colours = np.where(values == result.expected_loss, BLUE, GREY)
     lengths = np.where(np.isfinite(values), values, 0)
     bars = axes.barh(np.arange(len(table)), lengths, height=0.6, color=colours)
-    if len(table) <= _MOST_LABELS:
+    if len(table) <= MOST_LABELS:
         axes.bar_label(bars, [f"{value:.4g}" for value in values], padding=3)
     label_rows(axes, table.index)
     axes.margins(x=0.15)

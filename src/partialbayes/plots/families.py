@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 
 from partialbayes.core.traces import load_trace
 from partialbayes.families import Posterior
+from partialbayes.plots.rows import label_rows
 from partialbayes.plots.style import BLUE, COLOURS, GREY, LINESTYLES, styled
 
 _LEVEL = 0.95
 _NAMED_ROWS = 30  # more groups than this are ranked, not named
-_LABEL_LENGTH = 24
 _LARGEST = 1e50
 _SHOWN_DRAWS = 300
 
@@ -75,14 +75,12 @@ def _intervals(axes: Axes, posterior: Posterior, name: str) -> None:
     table = posterior.table.loc[posterior.labels(name)]
     named = len(table) <= _NAMED_ROWS
     table = table if named else table.sort_values("median", ascending=False)
-    rows = np.arange(1, len(table) + 1)
+    rows = np.arange(len(table)) + (not named)
     axes.hlines(rows, table.lower, table.upper, color=BLUE, linewidth=2 if named else 0.5)
     axes.plot(table["median"], rows, "o", color="black", markersize=4 if named else 1)
     axes.set(ylabel=dim if named else f"{dim}, ranked by median", ylim=(len(table) + 0.6, 0.4))
     if named:
-        labels = [str(label) for label in posterior.coords[dim]]
-        short = [s if len(s) <= _LABEL_LENGTH else f"{s[: _LABEL_LENGTH - 1]}…" for s in labels]
-        axes.set_yticks(rows, short)
+        label_rows(axes, posterior.coords[dim])
     if name == "sigma2" and table.upper.max() > 100 * table.lower.min():
         axes.set_xscale("log")
 

@@ -15,6 +15,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from partialbayes.core.inputs import Array, as_integer
 from partialbayes.core.traces import scalar_draws
+from partialbayes.plots.rows import label_rows
 from partialbayes.plots.style import BLUE, GREY, ORANGE, VERMILION, styled
 
 if TYPE_CHECKING:
@@ -101,7 +102,6 @@ def _pulls(axes: Axes, pull: pd.DataFrame) -> None:
     axes.errorbar(
         pull["pull"], places, xerr=spread, fmt="o", color=VERMILION, ms=4, label="full, ± 1 sd"
     )
-    axes.set_yticks(places, pull.index)
+    label_rows(axes, pull.index)
     axes.set(xlabel="pull, in sds from the trusted data alone", ylabel="nuisance")
-    axes.set_ylim(len(pull) - 0.5, -0.5)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from partialbayes.plots.decisions import label_rows, rows_height
+from partialbayes.plots.rows import label_rows, rows_height
 from partialbayes.plots.style import COLOURS, GREY, styled
 
 if TYPE_CHECKING:

@@ -153,7 +153,6 @@ def _measure(axes: Axes, row: xr.Dataset, measure: str, along: str | None) -> li
         axes.set_xlabel("sample size" if along == "n" else f"true {along}")
         if along == "n" and x[-1] >= 20 * x[0]:
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
     return handles
 

@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from partialbayes.core.inputs import Array, as_integer, as_number
+from partialbayes.core.inputs import Array, as_false_alarm, as_integer, as_level
 from partialbayes.core.results import Result, Verdict
 from partialbayes.studies import replicates as shared
 from partialbayes.studies.runs import require_client, run_job
@@ -222,8 +222,8 @@ def calibrate(
     from partialbayes.studies.trials import RANK
 
     replicates, chunk = shared.checked_sizes(replicates, chunk)
-    level = as_number("level", level, above=0, below=1)
-    false_alarm = as_number("false_alarm", false_alarm, above=0, below=1)
+    level = as_level(level)
+    false_alarm = as_false_alarm(false_alarm)
     require_client(client)
     folder, seed = open_store(store, seed)
     settings = Settings.checked(

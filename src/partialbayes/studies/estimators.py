@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from partialbayes.core.diagnostics import SamplingWarning
+from partialbayes.core.distributions import frozen_style
 from partialbayes.core.inputs import Array, as_choice, spawn_seed
 from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED, copied, describe_error
 
@@ -137,7 +138,7 @@ def _read(found: Any, target: str, level: float) -> Sequence[Any]:
     if isinstance(found, xr.DataTree):
         draws = found.posterior[target]
         return draws.mean(("chain", "draw")), *central_interval(np.ravel(draws), level)
-    if hasattr(found, "ppf"):
+    if hasattr(found := frozen_style(found), "ppf"):
         return found.mean(), *found.ppf(_tails(level))
     if hasattr(found, "keys") and "estimate" in found:
         return found["estimate"], found.get("lower", math.nan), found.get("upper", math.nan)

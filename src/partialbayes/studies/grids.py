@@ -39,6 +39,8 @@ class Grid:
             values[name] = as_array(f"truth[{name!r}]", given)
             if np.asarray(given).dtype.kind in "iu":
                 values[name] = np.asarray(given, np.int64)
+            if values[name].shape[1:] == (1,):
+                values[name] = values[name][:, 0]
         if n is not None:
             sizes = as_counts("n", n)
             require("n", sizes, (sizes >= 1) & (sizes < 2**53), "must be positive")

@@ -19,10 +19,7 @@ from partialbayes.studies.forward import Forward
 from partialbayes.studies.identity import density_digest, digest, model_probe, probe
 from partialbayes.studies.ranks import ROUNDING
 from partialbayes.studies.refits import data_feeds, fed_density
-from partialbayes.studies.replicates import (
-    fitting_chunk,
-    pilots,
-)
+from partialbayes.studies.replicates import fitting_chunk, pilots
 from partialbayes.studies.trials import Simulated, Simulator, Source, Trials, Values, stacked
 
 _PILOTS = 200
@@ -173,7 +170,7 @@ def _is_small(name: str, value: Any, density: Density) -> bool:
 
 
 def _ranked(pilot: Values, density: Density) -> Values:
-    """Leave out hidden steps, and Deterministics that vary only by rounding, such as a zero sum."""
+    """Leave out Deterministics that vary only by rounding, such as a zero sum."""
     noise = ROUNDING * max(np.median(np.abs(values)) for values in pilot.values())
     return {
         name: values

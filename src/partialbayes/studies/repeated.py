@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from partialbayes.core.diagnostics import SamplingWarning
-from partialbayes.core.inputs import as_integer, as_number, require_memory
+from partialbayes.core.inputs import as_integer, as_level, require_memory
 from partialbayes.studies import replicates as shared
 from partialbayes.studies.behaviour import Study, Totals
 from partialbayes.studies.estimators import Function, Nuts, Outcomes
@@ -132,7 +132,7 @@ def study(
     seed, cores, progress, store, client, chunk : as for ``calibrate``
     """
     replicates, chunk = shared.checked_sizes(replicates, chunk)
-    level = as_number("level", level, above=0, below=1)
+    level = as_level(level)
     cores = None if cores is None else as_integer("cores", cores)
     require_client(client)
     folder, seed = open_store(store, seed)

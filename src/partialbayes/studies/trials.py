@@ -15,13 +15,7 @@ from partialbayes.engine import Density, Fits, Settings, fit_chunks, splitmix
 from partialbayes.engine.labels import Labels
 from partialbayes.studies.ranks import fractional_ranks, strides
 from partialbayes.studies.refits import fit_outcomes, refit
-from partialbayes.studies.replicates import (
-    FAILED,
-    OK,
-    Columns,
-    describe_error,
-    replicate_seeds,
-)
+from partialbayes.studies.replicates import FAILED, OK, Columns, describe_error, replicate_seeds
 from partialbayes.studies.runs import Report
 
 type Values = dict[str, Any]
@@ -104,7 +98,7 @@ class Trials:
             truth, data = (stacked(list(group)) for group in zip(*simulated.values(), strict=True))
             settings = replace(self.settings, cores=cores or self.settings.cores)
             chunks = fit_chunks(
-                self.density, self._stack(data), seeds[rows], settings, _with_hidden
+                self.density, self._stack(data), seeds[rows], settings, lambda _, fits: fits
             )
             for place, fits in chunks:
                 here = rows[place]
@@ -155,10 +149,3 @@ class Trials:
         stack = self._stack(stacked([data]))
         group = build_dataset(truth, leading=(), dims=labels.dims, coords=labels.coords)
         return refit(self.density, stack, seed, self.settings, labels, data, truth=group)
-
-
-def _with_hidden(density: Density, fits: Fits) -> Fits:
-    if len(fits.draws) == len(density.output_shapes):
-        return fits
-    dataset = np.arange(density.datasets)[:, None, None]
-    return fits._replace(draws=density.constrain(fits.positions, dataset))

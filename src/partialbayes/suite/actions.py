@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 import scipy
 
 from partialbayes import datasets, decisions, families
+from partialbayes.core.diagnostics import ess_bulk
 from partialbayes.core.results import Result, Verdict
 from partialbayes.decisions import losses
 from partialbayes.suite.case import Case
@@ -21,17 +22,15 @@ if TYPE_CHECKING:
 
     from partialbayes.engine import Settings
 
-type Answers = Iterator[tuple[str, Any, Any]]
-"""Each is a variable, a loss, and the best action by a formula in the data and the prior."""
+type Answers = Iterable[tuple[Any, ...]]
+"""Each is a variable, a loss, and the best action by a formula in the data and the prior. With an
+``Interval`` comes the variable's exact density."""
 
 _ENOUGH_DRAWS = 1000
 # An MCSE from batches is itself noisy, which gives z the tails of a t with so many degrees.
-_DEGREES: dict[type, int] = {
-    losses.Interval: 5,
-    losses.SupremumDistance: 15,
-    losses.TruncatedQuadratic: 30,
-}
+_DEGREES: dict[type, int] = {losses.SupremumDistance: 15, losses.TruncatedQuadratic: 30}
 _MANY_DEGREES = 100
+_CHERNOFF_SD = 0.5134  # of where two-sided Brownian motion less t² peaks; its tails are light
 
 _SIX = datasets.Dataset(
     "Six values on which to check the estimators of Ding's lectures",
@@ -50,7 +49,7 @@ class ActionCheck(Result):
 
     @property
     def failed(self) -> list[str]:
-        return list(self.table.index[self.table["z"].abs() > self.table["limit"]])
+        return list(self.table.index[~(self.table["z"].abs() <= self.table["limit"])])
 
     @property
     def verdict(self) -> Verdict:
@@ -77,11 +76,14 @@ def check_actions(trace: Any, answers: Answers, false_alarm: float) -> ActionChe
     rows, posterior = {}, trace.posterior
     trusted = not posterior.attrs.get("problems")
     trusted &= posterior.attrs.get("ess_bulk", math.inf) >= _ENOUGH_DRAWS
-    for variable, loss, exact in answers:
+    for variable, loss, exact, *density in answers:
         found = decisions.bayes_action(posterior[variable], loss)
         trusted &= found.status == "ok"
         degrees = _DEGREES.get(type(loss), _MANY_DEGREES)
-        values = np.column_stack([exact, found.action, found.mcse]).tolist()
+        mcse = found.mcse
+        if density:
+            mcse = _interval_error(posterior[variable].values, density[0], exact, loss.half_width)
+        values = np.column_stack([exact, found.action, mcse]).tolist()
         for label, row in zip(found.labels, values, strict=True):
             name = f"{variable}[{label}]" if label else variable
             rows[f"{name}, {type(loss).__name__}"] = [*row, degrees]
@@ -90,6 +92,18 @@ def check_actions(trace: Any, answers: Answers, false_alarm: float) -> ActionChe
     table.insert(3, "z", (table["estimate"] - table["exact"]) / table["mcse"])
     table["limit"] = -scipy.special.stdtrit(table["limit"], false_alarm / (2 * len(table)))
     return ActionCheck(table, bool(trusted))
+
+
+def _interval_error(draws: Any, density: Any, centre: float, half_width: float) -> float:
+    """Return the sd of the fullest window's midpoint, which falls as a cube root (Chernoff 1964).
+
+    An estimate of it from the draws is too noisy to judge by, so it comes from the exact density.
+    """
+    ends, step = centre + half_width * np.array([-1, 1]), 1e-5 * half_width
+    left, right = (density(ends + step) - density(ends - step)) / (2 * step)
+    repeats = np.unique(draws, return_counts=True)[1]
+    size = min(float(ess_bulk(draws)), draws.size**2 / (repeats @ repeats))
+    return _CHERNOFF_SD * (4 * density(ends).sum() / (size * (left - right) ** 2)) ** (1 / 3)
 
 
 def _variance_estimators(total: float) -> Answers:
@@ -111,16 +125,18 @@ def _unknown_mean() -> Answers:
     centre = (x.sum() + kappa0 * _MU0) / weight
     total = x @ x + 1 / _NU + kappa0 * _MU0**2 - weight * centre**2
     yield from _variance_estimators(total)
-    for loss in (losses.Squared(), losses.Interval(0.4), losses.TruncatedQuadratic(0.6)):
-        yield "mu", loss, centre
     scale = math.sqrt(total / degrees / weight)
+    yield "mu", losses.Squared(), centre
+    yield "mu", losses.Interval(0.4), centre, scipy.stats.t(degrees, centre, scale).pdf
+    yield "mu", losses.TruncatedQuadratic(0.6), centre
     yield "mu", losses.Pinball(0.9), centre + scale * scipy.special.stdtrit(degrees, 0.9)
 
 
 def _skewed() -> Answers:
     shape, rate = 3 + datasets.asthma["deaths"], 5 + datasets.asthma["exposure"]
     yield "lam", losses.Linex(2), shape / 2 * math.log1p(2 / rate)
-    yield "lam", losses.Interval(0.3), 0.3 / math.tanh(0.3 * rate / (shape - 1))
+    density = scipy.stats.gamma(shape, scale=1 / rate).pdf
+    yield "lam", losses.Interval(0.3), 0.3 / math.tanh(0.3 * rate / (shape - 1)), density
     yield "lam", losses.Pinball(0.25), scipy.special.gammaincinv(shape, 0.25) / rate
 
 
