@@ -36,7 +36,7 @@ def as_array(name: str, values: Any, *, infinite: bool = False) -> Array:
 
 def require(name: str, array: Array, holds: Any, rule: str) -> None:
     """Refuse ``array``, quoting its first bad entry, unless ``holds`` is true throughout."""
-    if np.all(holds):
+    if np.asarray(holds).all():
         return
     index = np.unravel_index(np.argmin(holds), np.shape(holds))
     value = np.broadcast_to(array, np.shape(holds))[index]

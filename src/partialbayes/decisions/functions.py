@@ -25,11 +25,11 @@ def _matches(function: Callable[..., Any], result: Array, *arguments: Any) -> bo
     """Try a few values alone: ``x * np.max([x, -x])`` takes an array, but pools all of it."""
     if hasattr(function, "vectorised") or not result.size:
         return True
-    shape = result.shape
-    full = [a if np.shape(a) == shape else np.broadcast_to(a, shape) for a in arguments]
+    full = [np.asarray(a) for a in arguments]
+    flat = [(a if a.shape == result.shape else np.broadcast_to(a, result.shape)).flat for a in full]
     for index in (0, result.size // 3, result.size * 5 // 7):
         try:
-            alone = float(function(*(np.asarray(a).flat[index] for a in full)))
+            alone = float(function(*[a[index] for a in flat]))
         except Exception:  # written for arrays only
             return True
         if not (math.isclose(alone, result.item(index), rel_tol=1e-6) or math.isnan(alone)):

@@ -58,7 +58,8 @@ def _errors(rule: Callable[[Array], Array], se: float, theta: Array, target: Arr
 
     c = (theta / se - 2 * origin).reshape(len(origin), 1, -1)
     by_node, by_cell = np.exp(_B[:, None] * c), np.exp(-0.5 * (_A[run] - c) ** 2)
-    first, second = weights[:, near] * _FIXED[run] @ by_node * by_cell
+    first, second = sums = weights[:, near] * _FIXED[run] @ by_node
+    sums *= by_cell
     offset = centres[near][..., None] - target.reshape(c.shape)
     errors = first + offset * (q.WEIGHTS * _FIXED[run] @ by_node * by_cell)
     squares = second + offset * (first + errors)
