@@ -67,7 +67,7 @@ def test_two_sheets_that_fit_need_a_choice(save, tmp_path):
     with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
         frame.iloc[:1].to_excel(book, sheet_name="Old")
         frame.to_excel(book, sheet_name="New")
-    with pytest.raises(ValueError, match="'Old', 'New'.*--sheet"):
+    with pytest.raises(ValueError, match=r"'Old', 'New'.*--sheet"):
         read(tmp_path / "data.xlsx")
     assert read(tmp_path / "data.xlsx", "--sheet", "new") == NUMBERS
 
@@ -112,7 +112,7 @@ def test_a_workbooks_numbers_keep_their_values(tmp_path, last):
 
 def test_a_missing_label_is_not_a_group(save, command):
     path = save("y,g\n1,a\n2,a\n3,NA\n4,NA\n")
-    flags = "--column y --groups g --shape 1 --rate 1 --no-report".split()
+    flags = ["--column", "y", "--groups", "g", "--shape", "1", "--rate", "1", "--no-report"]
     assert "'g' has 2 missing value" in command("fit", "heteroscedastic-anova", path, *flags).err
 
 

@@ -45,6 +45,54 @@ def test_agrees_with_pymc():
         np.testing.assert_allclose(density.unconstrain(values), x, atol=1e-12)
 
 
+def covariance():
+    factor, *_ = pm.LKJCholeskyCov("factor", n=3, eta=2.0, sd_dist=pm.Exponential.dist(1.0))
+    pm.MvNormal("y", np.zeros(3), chol=factor, observed=np.arange(6.0).reshape(2, 3))
+
+
+def ordered_mixture():
+    means = pm.Normal("m", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
+    pm.NormalMixture("y", pm.Dirichlet("w", np.ones(2)), means, 1.0, observed=[-1.0, 0.5, 2])
+
+
+def recursion():
+    shrink = pm.Beta("shrink", 2.0, 2.0)
+    path = pytensor.scan(
+        lambda x, r: r * x,
+        outputs_info=pt.ones(()),
+        non_sequences=shrink,
+        n_steps=3,
+        return_updates=False,
+    )
+    pm.Normal("y", path, observed=[0.5, 0.2, 0.1])
+
+
+def imputed_and_truncated():
+    sd = pm.HalfNormal("sd")
+    pm.Normal("y", 0, sd, observed=np.array([1.0, np.nan, 2]))
+    pm.Truncated("z", pm.Exponential.dist(sd), upper=3, observed=[1.0, 2])
+
+
+def integer_data():
+    pm.ZeroSumNormal("x", sigma=pm.Data("k", 3), shape=4)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize(
+    "build", [covariance, ordered_mixture, recursion, imputed_and_truncated, integer_data]
+)
+def test_ordinary_features_give_pymcs_density(build):
+    with pm.Model() as model:
+        build()
+    rng = np.random.default_rng(2)
+    point = {name: rng.normal(size=v.shape) for name, v in model.initial_point().items()}
+    expected = model.compile_logp(mode="FAST_COMPILE")(point)
+    density = log_density(model)
+    if build is integer_data:  # a change after the graph was taken must not reach its code
+        pm.set_data({"k": 5}, model=model)
+    assert density.logp(flat(point, model)) == pytest.approx(expected, rel=1e-7)
+
+
 def regression(y=(1.0, 2, 4), x=(0.0, 1, 2), sd=2.0, link=pt.exp):
     with pm.Model() as model:
         slope = pm.Normal("slope", 0, sd)

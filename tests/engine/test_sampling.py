@@ -196,7 +196,7 @@ def counts_model(counts=(1, 2), index=(0, 1)):
 
 
 def test_data_the_model_cannot_have_produced():
-    with pytest.raises(ValueError, match="not finite .* of y"):
+    with pytest.raises(ValueError, match=r"not finite .* of y"):
         pb.sample(counts_model(counts=(1, -2)))
     with pytest.raises(ValueError, match="out of bounds"):  # JAX alone would clamp the index
         pb.sample(counts_model(index=(1, 2)))

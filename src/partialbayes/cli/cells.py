@@ -13,8 +13,8 @@ _MISSING = (*_NO_LABEL, "na", "null", "None")
 _OTHER = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'’"
 _NUMBER = {
-    mark: rf"[-+−]?(([1-9][0-9]{{0,2}}([{other}{_SPACES}][0-9]{{3}})+|[0-9]+)({re.escape(mark)}[0-9]*)?"
-    rf"|{re.escape(mark)}[0-9]+)([eE][-+−]?[0-9]+)?"
+    mark: rf"[-+−]?(([1-9][0-9]{{0,2}}([{other}{_SPACES}][0-9]{{3}})+|[0-9]+)"
+    rf"({re.escape(mark)}[0-9]*)?|{re.escape(mark)}[0-9]+)([eE][-+−]?[0-9]+)?"
     for mark, other in _OTHER.items()
 }
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,7 @@ def _open(path: Path) -> xr.DataTree:
         raise ValueError(f"trace: {path} is not a netCDF-4 file ({error})") from None
 
 
-def element_labels(name: str, axes: Sequence[Sequence[Any]]) -> list[str]:
+def element_labels(name: str, axes: Sequence[Iterable[Any]]) -> list[str]:
     """Name a variable's scalar elements in C order, as ``theta[A]``, given its axes' labels.
 
     Where an axis repeats a label, each gets its position too.

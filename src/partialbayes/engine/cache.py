@@ -108,9 +108,9 @@ def _load(path: Path) -> Any:
         path.touch()
     if b"lapack_" in content:  # JAX loads LAPACK only when it lowers a call to it
         jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2))
-    parts = pickle.loads(content[32:])
+    code, inputs, outputs = pickle.loads(content[32:])
     return serialize_executable.deserialize_and_load(
-        *parts, backend="cpu", execution_devices=[_cpu()]
+        code, inputs, outputs, backend="cpu", execution_devices=[_cpu()]
     )
 
 

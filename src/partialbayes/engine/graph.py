@@ -135,7 +135,7 @@ def build_graph(
         slots=slots,
         data=data,
         frozen={
-            leaf: _value(leaf).copy()
+            leaf: leaf.get_value()
             for leaf in leaves
             if isinstance(leaf, SharedVariable) and leaf not in inputs
         },

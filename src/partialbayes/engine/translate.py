@@ -95,7 +95,8 @@ def _conditions(fgraph: FunctionGraph) -> Iterator[Variable]:
 
 def _invariants(fgraph: FunctionGraph, unknowns: Sequence[Variable]) -> list[Variable]:
     """Return the largest subexpressions that do not depend on ``unknowns``."""
-    moving, found = set(unknowns), {}
+    moving = set(unknowns)
+    found: dict[Variable, None] = {}
     for node in fgraph.toposort():
         if not moving.isdisjoint(node.inputs):
             moving.update(node.outputs)

@@ -38,7 +38,7 @@ def chains_plot(trace: xr.DataTree, *, most: int = 3) -> Figure:
         _trace(figure.add_subplot(grid[0, column]), draws[label], label)
         _ranks(figure.add_subplot(grid[1, column]), draws[label], label)
     if has_energy:
-        _energy(figure.add_subplot(grid[:, -1]), trace["sample_stats"]["energy"].values)
+        _energy(figure.add_subplot(grid[:, -1]), np.asarray(trace["sample_stats/energy"]))
     for axes in figure.axes:
         axes.xaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(3))
@@ -57,8 +57,10 @@ def _ranks(axes: Axes, draws: Array, label: str) -> None:
     edges = np.linspace(0, 1, _RANK_BINS + 1)
     for chain, ranks in enumerate(ndtr(normal_scores(draws))[:_MOST_CHAINS]):
         heights = np.histogram(ranks, _RANK_BINS, (0, 1))[0] * _RANK_BINS / ranks.size
-        look = {"linestyle": LINESTYLES[chain % len(LINESTYLES)], "color": f"C{chain}"}
-        axes.stairs(heights, edges, baseline=None, label=f"chain {chain}", **look)
+        line = LINESTYLES[chain % len(LINESTYLES)]
+        axes.stairs(
+            heights, edges, baseline=None, label=f"chain {chain}", ls=line, color=f"C{chain}"
+        )
     axes.axhline(1, color=GREY, linewidth=0.6, zorder=0)
     low, high = axes.get_ylim()
     axes.set(xlabel=f"rank of {label}", ylabel="share / even share")
@@ -67,7 +69,8 @@ def _ranks(axes: Axes, draws: Array, label: str) -> None:
 
 def _energy(axes: Axes, energy: Array) -> None:
     levels, changes = energy - energy.mean(), np.diff(energy)
-    edges = np.linspace(*np.quantile(np.append(levels, changes), [0.002, 0.998]), 41)
+    low, high = np.quantile(np.append(levels, changes), [0.002, 0.998])
+    edges = np.linspace(low, high, 41)
     heights = [np.histogram(v, edges)[0] / v.size / np.diff(edges) for v in (levels, changes)]
     axes.stairs(heights[0], edges, fill=True, color=GREY, alpha=0.35, label="about its mean")
     axes.stairs(heights[1], edges, color=BLACK, label="change in a step")
