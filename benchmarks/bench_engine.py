@@ -109,9 +109,9 @@ def untuned_row(title, model):
         chains = on_all_cores(lambda key: jax.device_get(chain(key)), keys)
         return dict(enumerate(np.stack(parts)[None] for parts in zip(*chains, strict=True)))
 
-    peers = {"nutpie": by_nutpie("diag"), "nutpie, low-rank": by_nutpie("low_rank")}
-    if sum(map(np.size, start)) <= 200:  # beyond that, NumPyro takes minutes
-        peers["NumPyro, jitted"] = by_numpyro
+    peers = {"nutpie": by_nutpie("diag")}
+    if sum(map(np.size, start)) <= 200:  # beyond that, these two take minutes
+        peers |= {"nutpie, low-rank": by_nutpie("low_rank"), "NumPyro, jitted": by_numpyro}
     # A peer that is far behind after two runs is not run again.
     trials = race_for_results(*peers.values(), repeats=1)
     best = min(zip((cost(*trial) for trial in trials), peers, strict=True))[1]

@@ -66,7 +66,7 @@ def refits():
     work, peer = "Refit a family, 4 x 1,000, n = {:,}".format, "`pm.sample` with nutpie"
     yield refit_row(work(50), "nutpie, compiled once, `with_data`", swapped, 50, 2, repeats=15)
     yield refit_row(work(50), peer, plain, 50, 20, repeats=3)
-    yield refit_row(work(100_000), peer, plain, 100_000, 200, repeats=3, warm=False)
+    yield refit_row(work(100_000), peer, plain, 100_000, 200, repeats=5)
 
 
 def ten_million():

@@ -73,13 +73,18 @@ def imputed_and_truncated():
     pm.Truncated("z", pm.Exponential.dist(sd), upper=3, observed=[1.0, 2])
 
 
+def exposure():
+    rate = np.array([0.0, 2, 3]) * pt.exp(pm.Normal("log_rate"))
+    pm.Poisson("y", rate, observed=[0, 1, 4])
+
+
 def integer_data():
     pm.ZeroSumNormal("x", sigma=pm.Data("k", 3), shape=4)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize(
-    "build", [covariance, ordered_mixture, recursion, imputed_and_truncated, integer_data]
+    "build", [covariance, ordered_mixture, recursion, imputed_and_truncated, exposure, integer_data]
 )
 def test_ordinary_features_give_pymcs_density(build):
     with pm.Model() as model:

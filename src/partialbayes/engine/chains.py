@@ -64,7 +64,7 @@ class Chains:
         self.density, self.dataset, self.workers = density, dataset, workers
         self.seeds, jitter_seeds, scatter_seeds = splitmix.spawn(seeds, 3).T
         starts, gradients, self.started = self._starts(jitter_seeds)
-        scale = np.clip(np.abs(np.nan_to_num(gradients)), 1e-2, 1e20) ** -0.5
+        scale = np.clip(np.abs(np.nan_to_num(gradients)), 1, 1e20) ** -0.5
         self.map = whitening.diagonal(starts, scale)
         self.z, self.at_mode = np.zeros_like(starts), np.zeros(len(seeds), bool)
         self.rivals: Modes | None = None

@@ -143,8 +143,13 @@ def threads(cores: int, bar: Any = None) -> Iterator[Workers]:
             bar.total += iterations
 
     def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        if cores == 1 or (isinstance(items, list) and len(items) == 1):
+        if cores == 1:
             yield from map(function, items)
+            return
+        if isinstance(items, list) and len(items) <= cores:  # waking a thread is slow: take a share
+            others = [pool.submit(function, item) for item in items[1:]]
+            yield from map(function, items[:1])
+            yield from (other.result() for other in others)
             return
         pending: collections.deque[Future[Any]] = collections.deque()
         for item in items:

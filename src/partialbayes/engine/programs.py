@@ -40,7 +40,7 @@ def lower(kind: str, graph: Graph, shapes: Shapes, layout: Sequence[str], data: 
         return lambda i: function([a[i] if s else a for a, s in zip(arrays, stacked, strict=True)])
 
     if kind == "nuts":
-        chains = _clip(_BUFFER // 8 // min(size**2, 16 * size), 1, 256 if any(stacked) else 4)
+        chains = _clip(_BUFFER // 8 // min(size**2, 16 * size), 1, 1024 if any(stacked) else 4)
         rows = _clip(min(_BUFFER // size, _WORK // work), 8, _MOST_ROWS)
         return _lower_nuts(
             functools.partial(binder, _logp(graph, shapes)), size, chains, rows, data

@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import subtensor
+from pytensor.tensor.math import variadic_mul
 from pytensor.tensor.type import TensorType
 
 from partialbayes.engine.graph import Graph
@@ -49,7 +50,7 @@ def to_jax(
     JAX.including("local_remove_all_assert").optimizer.rewrite(fgraph)
 
     if guarded:
-        in2out(_multiply_by_reciprocal).rewrite(fgraph)
+        in2out(_multiply_by_reciprocal, _log_of_scaled_exp).rewrite(fgraph)
 
     unknowns, data = fgraph.inputs[: len(inputs)], fgraph.inputs[len(inputs) :]
     invariants = _invariants(fgraph, unknowns)
@@ -74,6 +75,19 @@ def _multiply_by_reciprocal(fgraph: FunctionGraph, node: Any) -> list[Variable] 
     if bottom.dtype != "float64" or bottom.type.broadcastable == node.outputs[0].type.broadcastable:
         return None
     return [top * pt.reciprocal(bottom)]
+
+
+@node_rewriter([pt.log])
+def _log_of_scaled_exp(fgraph: FunctionGraph, node: Any) -> list[Variable] | None:
+    """Take log(a exp(b)) as log(a) + b, as in a Poisson regression with an exposure."""
+    product = node.inputs[0].owner
+    if not product or product.op != pt.mul:
+        return None
+    powers = [v for v in product.inputs if v.owner and v.owner.op == pt.exp]
+    others = [v for v in product.inputs if v not in powers]
+    if not powers or not others or any(v.dtype != "float64" for v in product.inputs):
+        return None
+    return [pt.add(pt.log(variadic_mul(*others)), *(v.owner.inputs[0] for v in powers))]
 
 
 def _conditions(fgraph: FunctionGraph) -> Iterator[Variable]:

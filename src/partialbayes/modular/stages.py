@@ -84,12 +84,8 @@ class Stages:
 
     def distances(self, rows: Any) -> Array:
         """Return the squared distances, in sds, from each of these outer draws to all."""
-        return np.array(
-            [
-                np.square(self._standardised - point).sum(axis=1)
-                for point in self._standardised[rows]
-            ]
-        )
+        squares = np.vecdot(self._standardised, self._standardised)
+        return squares[rows, None] + squares - 2 * self._standardised[rows] @ self._standardised.T
 
     def each(
         self,
