@@ -1,6 +1,7 @@
 """The cut and partial inference, beside nested NumPyro and a nutpie loop."""
 
 import functools
+import itertools
 import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from partialbayes.engine.settings import available_cores
 FILE = Path(__file__).parent.parent / "models" / "hpv.py"
 HPV = runpy.run_path(str(FILE))
 SPLIT = {"nuisance": "phi", "trusted": "infected", "seed": 1, "progress": False}
+SEEDS = itertools.count(1)  # a cut's cost varies with its pilots' draws
 EXPOSURE, OUTER = HPV["WOMAN_YEARS"] / 1000, 4000
 # The shortest of 10, 20, 30, 50 and 100 steps at which `accuracy` stays within 3 MCSEs.
 ADAPTING_STEPS, BORROWING_STEPS = 50, 20
@@ -39,7 +41,7 @@ def accuracy(phi, theta):
 
 
 def our_cut(model):
-    posterior = pb.cut(model, **SPLIT).posterior
+    posterior = pb.cut(model, **SPLIT | {"seed": next(SEEDS)}).posterior
     theta = np.stack([posterior[name].values.ravel() for name in ("theta1", "theta2")], axis=1)
     return posterior["phi"].values.reshape(OUTER, -1), theta
 

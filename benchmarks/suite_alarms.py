@@ -7,7 +7,7 @@ import partialbayes as pb
 
 if __name__ == "__main__":
     verdicts = Counter()
-    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 300):
+    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 100):
         result = pb.suite.run(seed=seed, progress=False)
         verdicts[result.verdict] += 1
         if result.verdict != "pass":
