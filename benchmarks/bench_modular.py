@@ -34,10 +34,11 @@ def accuracy(phi, theta):
     rate = EXPOSURE * np.exp(np.matvec(design, theta))
     score = np.vecmat(HPV["CASES"] - rate, design) - theta / 1000
     information = design.mT @ (design * rate[..., None]) + np.eye(2) / 1000
-    white = np.linalg.solve(np.linalg.cholesky(information), score[..., None])[..., 0]
-    # With counts in the thousands, the information hardly changes within one conditional.
-    errors = np.column_stack([white.mean(axis=0), ((white**2).mean(axis=0) - 1) / 2**0.5])
-    return np.abs(errors).max() * len(phi) ** 0.5
+    # Whitening by a matrix that does not depend on theta keeps the identities exact.
+    root = np.linalg.inv(np.linalg.cholesky(design.mT @ (design * HPV["CASES"][:, None])))
+    white, expected = np.matvec(root, score), np.vecdot(root @ information, root)
+    errors = np.column_stack([white, white**2 - expected])
+    return np.abs(errors.mean(axis=0) / errors.std(axis=0)).max() * len(phi) ** 0.5
 
 
 def our_cut(model):
