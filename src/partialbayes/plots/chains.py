@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from partialbayes.core.diagnostics import normal_scores, rhat
 from partialbayes.core.inputs import Array
 from partialbayes.core.traces import scalar_draws
-from partialbayes.plots.style import BLACK, GREY, LINESTYLES, styled
+from partialbayes.plots.style import BLACK, COLOURS, GREY, LINESTYLES, styled
 
 _POINTS, _RANK_BINS, _MOST_CHAINS, _EXAMINED = 400, 12, 8, 60
 
@@ -59,7 +59,7 @@ def _ranks(axes: Axes, draws: Array, label: str) -> None:
         heights = np.histogram(ranks, _RANK_BINS, (0, 1))[0] * _RANK_BINS / ranks.size
         line = LINESTYLES[chain % len(LINESTYLES)]
         axes.stairs(
-            heights, edges, baseline=None, label=f"chain {chain}", ls=line, color=f"C{chain}"
+            heights, edges, baseline=None, label=f"chain {chain}", ls=line, color=COLOURS[chain]
         )
     axes.axhline(1, color=GREY, linewidth=0.6, zorder=0)
     low, high = axes.get_ylim()

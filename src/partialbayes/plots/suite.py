@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
-from partialbayes.plots.style import styled
+from partialbayes.plots.style import COLOURS, styled
 
 
 @styled
@@ -14,7 +14,7 @@ def speed_plot(table: pd.DataFrame) -> Figure:
     cases = list(dict.fromkeys(table["case"]))
     figure, axes = plt.subplots(figsize=(7, 1.4 + 0.27 * len(cases)))
     for index, (sampler, rows) in enumerate(table.groupby("sampler", sort=False)):
-        colour = f"C{index}"
+        colour = COLOURS[index]
         axes.scatter(
             rows["ess_per_second"],
             rows["case"].map(cases.index),
