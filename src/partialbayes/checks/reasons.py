@@ -77,15 +77,17 @@ def too_short(chains: int, length: int) -> list[str]:
 
 def poor_mixing(labels: list[str], ess: Array, r_hat: Array) -> Iterator[str]:
     """Name the coordinates, worst first, whose MCSE is too rough to judge by."""
-    poor = np.flatnonzero(~((ess >= MIN_ESS) & (r_hat <= MAX_R_HAT)))
+    # The largest of many good R-hats grows with the log of their number.
+    limit = 1 + (MAX_R_HAT - 1) * (1 + np.log10(max(len(labels) / 10, 1)) / 3)
+    poor = np.flatnonzero(~((ess >= MIN_ESS) & (r_hat <= limit)))
     for index in poor[np.argsort(ess[poor])]:
         if np.isnan(ess[index]):
             yield f"{labels[index]}: mixing cannot be measured on these draws"
         else:
             yield (
                 f"{labels[index]}: the chains have not mixed (ESS {ess[index]:,.0f}, R-hat "
-                f"{r_hat[index]:.3f}; a verdict needs {MIN_ESS} and {MAX_R_HAT}): take more draws, "
-                "or reparameterise"
+                f"{r_hat[index]:.3f}; a verdict needs {MIN_ESS} and {limit:.4g}): take more "
+                "draws, or reparameterise"
             )
 
 
