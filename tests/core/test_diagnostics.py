@@ -27,7 +27,10 @@ def test_equal_to_arviz(seed, count, length, coefficient, decimals):
         (diagnostics.rhat(draws), array_stats.rhat(draws)),
         (diagnostics.ess_bulk(draws), array_stats.ess(draws, method="bulk")),
         (diagnostics.convergence(draws).ess_bulk, array_stats.ess(draws, method="bulk")),
-        (diagnostics.ess_tail(draws), array_stats.ess(draws, method="tail", prob=(0.05, 0.95))),
+        (
+            diagnostics.convergence(draws).ess_tail,
+            array_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
+        ),
         (diagnostics.ess_mean(draws), array_stats.ess(draws, method="mean")),
         (diagnostics.mcse_mean(draws), array_stats.mcse(draws, method="mean")),
     ]:

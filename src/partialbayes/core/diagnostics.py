@@ -57,11 +57,6 @@ def ess_bulk(draws: Any) -> Array:
     return np.where(valid, _ess(_normal_scores(_split(rows))[0]), np.nan).reshape(shape)
 
 
-def ess_tail(draws: Any) -> Array:
-    """The smaller effective sample size of the 5% and 95% quantiles."""
-    return convergence(draws).ess_tail
-
-
 def ess_mean(draws: Any) -> Array:
     """Effective sample size of the mean."""
     rows, shape, valid = _rows(draws)

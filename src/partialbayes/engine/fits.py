@@ -1,6 +1,7 @@
 """Diagnosed fits of one density to one or many data sets, as plain arrays."""
 
 import collections
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -178,18 +179,15 @@ def fit_chunks[T](
 
     ``reduce`` runs in the worker's thread, on the chunk's density and fits.
     """
-    count = len(seeds)
     with threads(settings.cores) as workers:
         compile_ahead(density, workers)
-    width = density.size + sum(int(np.prod(shape)) for shape in density.output_shapes.values())
-    fitting = _CHUNK // (settings.chains * max(settings.draws, 100) * width)
-    each = max(1, min(density.capacity, fitting, -(-count // (2 * settings.cores))))
+        count, serial = len(seeds), Workers(report=workers.report)
+        width = density.size + sum(map(math.prod, density.output_shapes.values()))
+        fitting = _CHUNK // (settings.chains * max(settings.draws, 100) * width)
+        each = max(1, min(density.capacity, fitting, -(-count // (2 * settings.cores))))
 
-    def run(part: slice) -> tuple[slice, T]:
-        chunk = density.with_stack({name: stack[name][part] for name in density.varying})
-        return part, reduce(
-            chunk, fit(chunk, seeds[part], settings, Workers(report=workers.report))
-        )
+        def run(part: slice) -> tuple[slice, T]:
+            chunk = density.with_stack({name: stack[name][part] for name in density.varying})
+            return part, reduce(chunk, fit(chunk, seeds[part], settings, serial))
 
-    with threads(settings.cores) as workers:
         yield from workers.map(run, (slice(i, min(i + each, count)) for i in range(0, count, each)))
