@@ -9,11 +9,11 @@ from scipy.special import ndtr
 
 from partialbayes.checks.scores import MAX_SCORE, Variable
 from partialbayes.checks.statistics import SHARES, TABULATED
+from partialbayes.core.diagnostics import r_hat_limit
 from partialbayes.core.inputs import Array
 from partialbayes.core.results import format_number
 
 MIN_ESS = 400
-MAX_R_HAT = 1.01
 _MIN_DRAWS, _MIN_LENGTH = 1000, 100
 _MAX_DIVERGENT = 0.001  # share of draws; rarer ones hide less mass than the tails' test resolves
 _REGIONS = {
@@ -77,8 +77,7 @@ def too_short(chains: int, length: int) -> list[str]:
 
 def poor_mixing(labels: list[str], ess: Array, r_hat: Array) -> Iterator[str]:
     """Name the coordinates, worst first, whose MCSE is too rough to judge by."""
-    # The largest of many good R-hats grows with the log of their number.
-    limit = 1 + (MAX_R_HAT - 1) * (1 + np.log10(max(len(labels) / 10, 1)) / 3)
+    limit = r_hat_limit(len(labels))
     poor = np.flatnonzero(~((ess >= MIN_ESS) & (r_hat <= limit)))
     for index in poor[np.argsort(ess[poor])]:
         if np.isnan(ess[index]):

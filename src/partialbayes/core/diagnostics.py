@@ -34,10 +34,9 @@ def convergence(draws: Any) -> Convergence:
     """Return all three diagnostics, sharing the sorting between them."""
     rows, shape, valid = _rows(draws)
     halves = _split(rows)
-    scores, ordered = _normal_scores(halves)
-    middle = ordered.shape[1] // 2
-    median = ordered[:, middle - 1 : middle + 1].mean(axis=1)
-    folded, _ = _normal_scores(np.abs(halves - median[:, None, None]))
+    ordered, order = _sorted(halves)
+    scores = _scores(ordered, order).reshape(halves.shape)
+    folded = _scores(*_folded(ordered, order)).reshape(halves.shape)
     if rows.shape[-1] % 2:
         ordered = np.sort(rows.reshape(len(rows), -1))
     tails = [halves <= _quantile(ordered, p)[:, None, None] for p in _TAILS]
@@ -51,10 +50,19 @@ def rhat(draws: Any) -> Array:
     return convergence(draws).r_hat
 
 
+def r_hat_limit(variables: int, total_draws: float = np.inf) -> float:
+    """Return 1.01, raised as far as 1.05 where the largest of good R-hats exceeds it by chance.
+
+    That happens in short runs, and grows with the log of the number of variables.
+    """
+    many = 1 + np.log10(max(variables / 10, 1)) / 3
+    return 1 + min(max(40 / total_draws, 0.01) * many, 0.05)
+
+
 def ess_bulk(draws: Any) -> Array:
     """Effective sample size of the normal scores."""
     rows, shape, valid = _rows(draws)
-    return np.where(valid, _ess(_normal_scores(_split(rows))[0]), np.nan).reshape(shape)
+    return np.where(valid, _ess(_normal_scores(_split(rows))), np.nan).reshape(shape)
 
 
 def ess_mean(draws: Any) -> Array:
@@ -77,7 +85,7 @@ def block_means(draws: Any, width: int) -> Array:
 
 def normal_scores(draws: Array) -> Array:
     """Replace each of (chain, draw) by the normal quantile of its rank among them all."""
-    return _normal_scores(draws[None])[0][0]
+    return _normal_scores(draws[None])[0]
 
 
 def _rows(draws: Any) -> tuple[Array, tuple[int, ...], Any]:
@@ -110,21 +118,41 @@ def _score_table(size: int) -> Array:
     return ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))
 
 
-def _normal_scores(halves: Array) -> tuple[Array, Array]:
-    """Return each draw's normal score, ties sharing their mean rank, and the sorted draws."""
+def _normal_scores(halves: Array) -> Array:
+    return _scores(*_sorted(halves)).reshape(halves.shape)
+
+
+def _sorted(halves: Array, kind: Any = None) -> tuple[Array, Any]:
+    """Return each row's draws in order, and their places in the flattened array."""
     flat = halves.reshape(len(halves), -1)
-    size = flat.shape[1]
-    order = np.argsort(flat)
-    order += np.arange(0, flat.size, size)[:, None]
-    ordered = flat.take(order)
-    first = np.ones(flat.shape, bool)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=first[:, 1:])
-    starts = np.flatnonzero(first)
-    lengths = np.diff(starts, append=flat.size)
-    doubled = np.tile(np.arange(-1, 2 * size - 1, 2), len(flat)).take(starts) + lengths
-    scores = np.empty(flat.size)
-    scores[order.reshape(-1)] = np.repeat(_score_table(size).take(doubled), lengths)
-    return scores.reshape(halves.shape), ordered
+    order = np.argsort(flat, kind=kind)
+    order += np.arange(0, flat.size, flat.shape[1])[:, None]
+    return flat.take(order), order
+
+
+def _folded(ordered: Array, order: Any) -> tuple[Array, Any]:
+    """Sort the distances from the median. They form two rising runs, which a stable sort merges."""
+    middle = ordered.shape[1] // 2
+    median = (ordered[:, middle - 1, None] + ordered[:, middle, None]) / 2
+    down, up = np.s_[:, middle - 1 :: -1], np.s_[:, middle:]
+    distances = np.concatenate([median - ordered[down], ordered[up] - median], axis=1)
+    distances, merged = _sorted(distances, "stable")
+    return distances, np.concatenate([order[down], order[up]], axis=1).take(merged)
+
+
+def _scores(ordered: Array, order: Any) -> Array:
+    """Return each draw's normal score in its own place, ties sharing their mean rank."""
+    size = ordered.shape[1]
+    table, scores = _score_table(size), np.empty(ordered.size)
+    scores[order] = table[::2]
+    tied = np.zeros(ordered.size + 1, bool)  # with the draw before
+    np.equal(ordered.ravel()[1:], ordered.ravel()[:-1], out=tied[1:-1])
+    tied[::size] = False
+    first, last = np.flatnonzero(tied[1:] != tied[:-1]).reshape(-1, 2).T
+    shared = table.take(first + last - first // size * (2 * size))
+    members = np.flatnonzero(tied[1:] | tied[:-1])
+    scores[order.take(members)] = shared.repeat(last - first + 1)
+    return scores
 
 
 def _rhat(scores: Array) -> Array:

@@ -1,9 +1,7 @@
 """A batch of NUTS chains: where they start, how they warm up, and their draws."""
 
 import copy
-import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +12,7 @@ from partialbayes.engine import splitmix, whitening
 from partialbayes.engine.density import Density, padded
 from partialbayes.engine.modes import Modes
 from partialbayes.engine.scouts import scouted_modes
+from partialbayes.engine.workers import ALONE, Workers
 
 STATS = {
     "lp": float,
@@ -32,22 +31,20 @@ _LONGEST_WINDOW = 500
 _BOLD, _CAREFUL = 0.1, 0.3  # dual averaging's gamma
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Threads to spread calls over, and whom to tell of iterations to come and done."""
-
-    count: int = 1
-    map: Callable[..., Iterable[Any]] = map
-    report: Callable[[int], Any] = lambda iterations: None
-    expect: Callable[[int], Any] = lambda iterations: None
-
-
 class Steps(NamedTuple):
-    """Iterations of chains, in whitened coordinates. Arrays start (chain, step)."""
+    """Iterations of chains. Arrays start (chain, step).
 
-    z: Array
+    While adapting, points and gradients are whitened. Afterwards points are not, and stand alone.
+    """
+
+    points: Array
     gradients: Any
     stats: dict[str, Any]
+
+    def part(self, chains: slice) -> "Steps":
+        """Return views of these chains."""
+        gradients = None if self.gradients is None else self.gradients[chains]
+        return Steps(self.points[chains], gradients, {n: s[chains] for n, s in self.stats.items()})
 
 
 class Chains:
@@ -81,7 +78,7 @@ class Chains:
         Their step sizes are multiplied by ``shrink``.
         """
         new, count = copy.copy(self), len(rows)
-        new.density, new.dataset, new.workers = density, np.arange(count), Workers()
+        new.density, new.dataset, new.workers = density, np.arange(count), ALONE
         new.seeds, new.iteration = seeds, np.zeros(count, np.int64)
         new.map, new.z = self._map(rows)._replace(centre=starts), np.zeros_like(starts)
         new.started, new.at_mode = np.ones(count, bool), np.zeros(count, bool)
@@ -132,26 +129,31 @@ class Chains:
 
         Under a standard normal the gradient is -z, so the two cancel where the Hessian fits.
         """
-        ready = rows[self.at_mode[rows]]
-        if not ready.size:
-            return rows
-        found = self._advance(ready, steps, target_accept, _CAREFUL)
-        with np.errstate(all="ignore"):
-            misfit = (found.z + found.gradients).var(axis=1).max(axis=1)
-        moving = found.stats["acceptance_rate"].mean(axis=1) > target_accept - 0.15
-        fits = (misfit < 1) & moving & ~found.stats["diverging"].any(axis=1)
-        return np.setdiff1d(rows, ready[fits], assume_unique=True)
+        ready, unsettled = rows[self.at_mode[rows]], np.ones(len(self.z), bool)
+        self.workers.expect(len(ready) * steps)
+
+        def run(part: slice) -> None:
+            found = self._advance(ready[part], steps, target_accept, _CAREFUL)
+            with np.errstate(all="ignore"):
+                misfit = (found.points + found.gradients).var(axis=1).max(axis=1)
+            moving = found.stats["acceptance_rate"].mean(axis=1) > target_accept - 0.15
+            unsettled[ready[part]] = ~((misfit < 1) & moving) | found.stats["diverging"].any(axis=1)
+
+        self._share(run, len(ready), steps)
+        return rows[unsettled[rows]]
 
     def warm_up(self, rows: Any, steps: int, target_accept: float) -> None:
         """Refit the whitening over windows of growing length, then settle the step size."""
-        if not rows.size:
-            return
+        self.workers.expect(len(rows) * steps)
+        self._share(lambda part: self._warm_up(rows[part], steps, target_accept), len(rows), steps)
+
+    def _warm_up(self, rows: Any, steps: int, target_accept: float) -> None:
         left = steps
         for share in _WINDOWS:
             window = min(int(share * steps), _LONGEST_WINDOW)
             if window >= whitening.SHORTEST_WINDOW:
                 found = self._advance(rows, window, target_accept, _BOLD)
-                self._set_map(rows, self._map(rows).refitted(found.z, found.gradients))
+                self._set_map(rows, self._map(rows).refitted(found.points, found.gradients))
                 self.z[rows], left = 0, left - window
                 accepted = found.stats["acceptance_rate"].mean(axis=1) > 0.3
                 floor = np.log(0.1 * self.density.size**-0.25)  # the old step suits the old map
@@ -163,41 +165,50 @@ class Chains:
 
     def draw(self, rows: Any, steps: int) -> tuple[Array, dict[str, Any]]:
         """Return unconstrained draws and the sampler's statistics, with nothing adapting."""
-        found = self._advance(rows, steps, 0.0, 0.0)
-        return whitening.positions(self._map(rows), found.z), found.stats
+        found = self._room(len(rows), steps, adapting=False)
+        self._share(lambda part: self._run(rows[part], found.part(part), 0, 0), len(rows), steps)
+        return found.points, found.stats
+
+    def _share(self, run: Callable[[slice], None], count: int, steps: int) -> None:
+        """Divide ``count`` chains between the threads, unless ``steps`` are too few to repay it."""
+        if count:
+            brief = count * steps < self._limits[1] // 8
+            each = count if brief else -(-count // self.workers.count)
+            list(self.workers.map(run, [slice(i, i + each) for i in range(0, count, each)]))
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        """The most chains, and the most iterations of them all, in one call of compiled code."""
+        _, arguments, (buffer, _) = self.density.program("nuts")
+        return arguments[2][0].shape[0], buffer.shape[0]
+
+    def _room(self, count: int, steps: int, *, adapting: bool) -> Steps:
+        points = np.empty((count, steps, self.density.size))
+        stats = {name: np.empty((count, steps), kind) for name, kind in STATS.items()}
+        return Steps(points, np.empty_like(points) if adapting else None, stats)
 
     def _advance(self, rows: Any, steps: int, target_accept: float, caution: float) -> Steps:
-        """Take ``steps`` iterations, adapting the step size unless ``caution`` is zero."""
-        _, arguments, (buffer, _) = self.density.program("nuts")
-        most_chains, most_rows = arguments[2][0].shape[0], buffer.shape[0]
-        shape = (len(rows), steps)
-        found = Steps(
-            np.empty((*shape, self.density.size)),
-            np.empty((*shape, self.density.size)) if caution else None,
-            {name: np.empty(shape, kind) for name, kind in STATS.items()},
-        )
-        if caution:
-            self.workers.expect(len(rows) * steps)
-        brief = len(rows) * steps < most_rows // 8  # not worth handing to other threads
-        share = len(rows) if brief else -(-len(rows) // self.workers.count)
-        each = max(1, min(most_chains, most_rows // steps, share))
-        parts = [slice(first, first + each) for first in range(0, len(rows), each)]
-        run = functools.partial(
-            self._run, rows, found, np.array([target_accept, caution]), most_chains, most_rows
-        )
-        list(self.workers.map(run, parts))
+        """Take ``steps`` iterations, adapting the step size."""
+        found = self._room(len(rows), steps, adapting=True)
+        self._run(rows, found, target_accept, caution)
         return found
 
-    def _run(
-        self, rows: Any, found: Steps, tuning: Array, most_chains: int, most_rows: int, part: slice
-    ) -> None:
-        rows, (total, size) = rows[part], found.z.shape[1:]
-        count, log_step = len(rows), self.log_step[rows]
+    def _run(self, rows: Any, found: Steps, target_accept: float, caution: float) -> None:
+        """Fill ``found``, in as many calls as its size needs."""
+        most_chains, most_rows = self._limits
+        each = max(1, min(most_chains, most_rows // found.points.shape[1]))
+        for first in range(0, len(rows), each):
+            part = slice(first, first + each)
+            self._run_batch(rows[part], found.part(part), np.array([target_accept, caution], float))
+
+    def _run_batch(self, rows: Any, found: Steps, tuning: Array) -> None:
+        (count, total, size), (most_chains, most_rows) = found.points.shape, self._limits
+        log_step, linear_map = self.log_step[rows], self._map(rows)
         seeds = splitmix.output(self.seeds[rows], self.iteration[rows])
         averaging = np.stack([log_step, log_step, np.ones(count), np.zeros(count), log_step], 1)
         for first in range(0, total, most_rows):
             steps = min(most_rows, total - first)
-            state = [seeds, self.dataset[rows], self.z[rows], averaging, *self._map(rows)]
+            state = [seeds, self.dataset[rows], self.z[rows], averaging, *linear_map]
             buffer, averaging = self.density.run(
                 "nuts",
                 np.array([count, steps, first], np.int64),
@@ -205,14 +216,14 @@ class Chains:
                 [padded(field, most_chains) for field in state],
             )
             block = np.asarray(buffer)[: count * steps].reshape(count, steps, -1)
-            place = (part, slice(first, first + steps))
-            found.z[place] = block[..., :size]
-            if found.gradients is not None:
-                found.gradients[place] = block[..., size : 2 * size]
+            z, place = block[..., :size], np.s_[:, first : first + steps]
+            if found.gradients is None:
+                found.points[place] = whitening.positions(linear_map, z)
+            else:
+                found.points[place], found.gradients[place] = z, block[..., size : 2 * size]
             for column, stat in enumerate(found.stats.values(), 2 * size):
                 stat[place] = block[..., column]
-            self.z[rows] = found.z[part, first + steps - 1]
-            averaging = np.asarray(averaging)[:count]
+            self.z[rows], averaging = z[:, -1], np.asarray(averaging)[:count]
             self.workers.report(count * steps)
         self.log_step[rows] = averaging[:, 1]
         self.iteration[rows] += total

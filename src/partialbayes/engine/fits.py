@@ -1,22 +1,19 @@
 """Diagnosed fits of one density to one or many data sets, as plain arrays."""
 
-import collections
 import math
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import splitmix
-from partialbayes.engine.chains import FULL_WARM_UP, Chains, Workers
+from partialbayes.engine.chains import FULL_WARM_UP, Chains
 from partialbayes.engine.density import Density
 from partialbayes.engine.health import Health
 from partialbayes.engine.scouts import default_scouts, missed
 from partialbayes.engine.settings import Settings
+from partialbayes.engine.workers import ALONE, Workers, threads
 
 _TARGETS = (0.8, 0.95, 0.99)
 _RETRY_BELOW = 1e10  # gradients times the numbers each reads: about ten seconds of work
@@ -44,7 +41,7 @@ def fit(
     density: Density,
     seeds: Any,
     settings: Settings,
-    workers: Workers | None = None,
+    workers: Workers = ALONE,
     scouts: Any = None,
 ) -> Fits:
     """Fit each data set of ``density``'s stack, from its own seed (below 2**64).
@@ -52,7 +49,7 @@ def fit(
     Unless ``target_accept`` is set, a fit that diverges or mixes badly is warmed up further and
     drawn again with smaller steps, at most twice.
     """
-    workers, count = workers or Workers(), density.datasets
+    count = density.datasets
     compile_ahead(density, workers)
     scouts = default_scouts(density, seeds) if scouts is None else scouts
     chain_seeds = splitmix.spawn(seeds, settings.chains).reshape(-1)
@@ -112,7 +109,7 @@ def _attempt(
     draws = density.constrain(positions, datasets[:, None, None])
     draws = {name: values for name, values in draws.items() if name not in density.hidden}
     judged = density.names if all(name in draws for name in density.names) else draws
-    health = Health.of([draws[name] for name in judged], stats["diverging"], chains.workers.map)
+    health = Health.of([draws[name] for name in judged], stats["diverging"], chains.workers)
     stuck = missed(chains.rivals, datasets, positions)
     health.r_hat[stuck], health.mixed[stuck] = np.inf, False  # as a chain in that mode would show
     return Fits(draws, positions, stats, health, started, np.full(len(datasets), target))
@@ -126,46 +123,6 @@ def _overwrite(old: Any, rows: Any, new: Any) -> None:
             _overwrite(part, rows, replacement)
     else:
         old[rows] = new
-
-
-@contextmanager
-def threads(cores: int, bar: Any = None) -> Iterator[Workers]:
-    """Yield workers whose ``map`` keeps order, runs little ahead, and stops soon on Ctrl-C."""
-    stopping = threading.Event()
-
-    def checkpoint(iterations: int) -> None:
-        if stopping.is_set():
-            raise CancelledError
-        if bar is not None:
-            bar.update(iterations)
-
-    def expect(iterations: int) -> None:
-        if bar is not None:
-            bar.total += iterations
-
-    def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        if cores == 1:
-            yield from map(function, items)
-            return
-        if isinstance(items, list) and len(items) <= cores:  # waking a thread is slow: take a share
-            others = [pool.submit(function, item) for item in items[1:]]
-            yield from map(function, items[:1])
-            yield from (other.result() for other in others)
-            return
-        pending: collections.deque[Future[Any]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * cores:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-    pool = ThreadPoolExecutor(cores)
-    try:
-        yield Workers(cores, in_order, checkpoint, expect)
-    finally:
-        stopping.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def fit_chunks[T](

@@ -1,15 +1,16 @@
 """Whether each fit's draws can be trusted, and the words for when they cannot."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from partialbayes.core.diagnostics import convergence
+from partialbayes.core.diagnostics import convergence, r_hat_limit
 from partialbayes.core.inputs import Array
+from partialbayes.engine.workers import ALONE, Workers
 
 _ESS_PER_CHAIN = 100
-_BLOCK = 2**15  # draws diagnosed together, so that they stay in the processor's cache
+_BLOCK = 2**17  # the most draws diagnosed together, so that they stay in the processor's cache
 
 
 class Health(NamedTuple):
@@ -19,24 +20,29 @@ class Health(NamedTuple):
     ess_bulk: Array
     ess_tail: Array
     divergences: Any
+    limit: Array  # of R-hat
     mixed: Any
 
     @classmethod
-    def of(
-        cls, variables: Sequence[Array], diverging: Any, map: Callable[..., Iterable[Any]] = map
-    ) -> Self:
+    def of(cls, variables: Sequence[Array], diverging: Any, workers: Workers = ALONE) -> Self:
         """Diagnose variables of shape (dataset, chain, draw, ...)."""
         count, chains, draws = diverging.shape
-        columns = [np.moveaxis(v.reshape(count, chains, draws, -1), 3, 1) for v in variables]
-        rows = np.concatenate(columns, axis=1).reshape(-1, chains, draws)
-        each = max(1, _BLOCK // (chains * draws))
-        blocks = map(convergence, [rows[i : i + each] for i in range(0, len(rows), each)])
-        r_hat, bulk, tail = np.concatenate(list(blocks), axis=1).reshape(3, count, -1)
+        joined = np.concatenate([v.reshape(count, chains, draws, -1) for v in variables], axis=3)
+        width = joined.shape[3]
+        rows = np.arange(count * width)
+        blocks = min(-(-joined.size // _BLOCK), len(rows))
+        if joined.size > _BLOCK // 4:  # worth sharing
+            blocks = min(-(-blocks // workers.count) * workers.count, len(rows))
+        found = workers.map(
+            lambda block: convergence(joined[block // width, :, :, block % width]),
+            np.array_split(rows, blocks),
+        )
+        r_hat, bulk, tail = np.concatenate(list(found), axis=1).reshape(3, count, -1)
         r_hat = np.fmax.reduce(r_hat, axis=1)  # an element may be constant, but not all
         bulk, tail = bulk.min(axis=1), tail.min(axis=1)
-        health = cls(r_hat, bulk, tail, diverging.sum(axis=(1, 2)), None)
-        mixed = (r_hat <= r_hat_limit(chains * draws)) & health.has_enough(chains)
-        return health._replace(mixed=mixed)
+        limit = np.full(count, r_hat_limit(width, chains * draws))
+        health = cls(r_hat, bulk, tail, diverging.sum(axis=(1, 2)), limit, None)
+        return health._replace(mixed=(r_hat <= limit) & health.has_enough(chains))
 
     def has_enough(self, chains: int) -> Any:
         """Whether each fit's effective sample sizes suffice for its diagnostics to be trusted."""
@@ -58,9 +64,9 @@ class Health(NamedTuple):
         r_hat, ess = self.r_hat.max(), np.minimum(self.ess_bulk, self.ess_tail).min()
         if np.isnan(r_hat + ess):
             return [*found, "the draws are constant, not finite or too few to be diagnosed"]
-        if r_hat > (limit := r_hat_limit(chains * draws)):
+        if r_hat > (limit := self.limit.max()):
             found.append(
-                f"R-hat reaches {r_hat:.3f}, above {limit:.3g}, so the chains disagree: draw "
+                f"R-hat reaches {r_hat:.3f}, above {limit:.4g}, so the chains disagree: draw "
                 "more, or look for several modes or an improper posterior"
             )
         if not self.has_enough(chains).all():
@@ -69,8 +75,3 @@ class Health(NamedTuple):
                 "draw more"
             )
         return found
-
-
-def r_hat_limit(total_draws: int) -> float:
-    """Return 1.01, or up to 1.05 for runs so short that good chains exceed 1.01 by chance."""
-    return 1 + min(max(40 / total_draws, 0.01), 0.05)

@@ -25,13 +25,14 @@ from partialbayes.core.traces import (
 from partialbayes.engine import splitmix
 from partialbayes.engine.chains import STATS
 from partialbayes.engine.density import Density, log_density
-from partialbayes.engine.fits import Fits, fit, fit_chunks, threads
+from partialbayes.engine.fits import Fits, fit, fit_chunks
 from partialbayes.engine.graph import IN_PYTHON, require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
 from partialbayes.engine.peers import sample_by_pymc
 from partialbayes.engine.settings import Settings
+from partialbayes.engine.workers import threads
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -162,7 +163,7 @@ def sample_many(
         )
     labels = Labels.of(model).stacked(model, stack)
     posterior, stats = ({n: np.moveaxis(v, 0, 2) for n, v in g.items()} for g in groups[:2])
-    table = {name: values for name, values in groups[2].items() if name != "mixed"}
+    table = {name: values for name, values in groups[2].items() if name not in ("mixed", "limit")}
     diagnostics = build_dataset(table | {"converged": health.converged}, leading=["dataset"])
     attrs = attributes(settings, health, began, problems)
     return labels.trace(posterior, stats, attrs, (*SAMPLE_DIMS, "dataset"), diagnostics=diagnostics)

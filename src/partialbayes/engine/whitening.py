@@ -12,8 +12,8 @@ import numpy as np
 from partialbayes.core.inputs import Array
 
 DENSE_UP_TO = 64
-_RANK = 8
-_WORTH_STRETCHING = np.log(1.5)
+_RANK, _ROUNDS = 8, 3
+_WORTH_STRETCHING = np.log(1.3)
 
 
 class Dense(NamedTuple):
@@ -28,14 +28,9 @@ class Dense(NamedTuple):
 
     def refitted(self, z: Array, gradients: Array) -> Self:
         """Return a better map, centred on the last of these draws."""
-        count, size = z.shape[1:]
-        scale, draws, slopes = _balance(z, gradients)
-        ridge = 1 + np.eye(size) * (size / (2 * count))
-        spread, stiffness = (a.mT @ a * ridge + 1e-12 * np.eye(size) for a in (draws, slopes))
-        root = np.linalg.cholesky(stiffness)
-        values, vectors = np.linalg.eigh(root.mT @ spread @ root)
-        factor = np.linalg.solve(root.mT, vectors * np.maximum(values, 1e-24)[:, None] ** 0.25)
-        directions, lengths, _ = np.linalg.svd(factor)
+        draws, slopes = _centred(z), _centred(gradients)
+        scale, draws, slopes = _rescaled(draws, slopes, _balance(draws, slopes))
+        directions, lengths = _principal_axes(draws, slopes)
         axes = (directions * lengths[:, None]).mT * scale[:, None] @ self.axes
         return type(self)(positions(self, z[:, -1:])[:, 0], axes)
 
@@ -50,31 +45,34 @@ class LowRank(NamedTuple):
 
     def offsets(self, z: Any) -> Any:
         """Map rows of z to x - centre."""
-        return self._stretched(z, self.stretch) * self.scale[..., None, :]
-
-    def _stretched(self, z: Any, stretch: Any) -> Any:
-        return z + (z @ self.directions.mT * (stretch[..., None, :] - 1)) @ self.directions
+        return _stretched(z, self.directions, self.stretch) * self.scale[..., None, :]
 
     def refitted(self, z: Array, gradients: Array) -> Self:
-        """Return a better map, centred on the last of these draws."""
-        scale, draws, slopes = _balance(
-            self._stretched(z, self.stretch), self._stretched(gradients, 1 / self.stretch)
-        )
-        # The leading eigenvectors of the difference of their covariances, by subspace iteration.
-        basis = np.linalg.qr((draws + slopes)[:, -2 * _RANK :].mT, mode="reduced").Q
-        for _ in range(6):
-            image = draws.mT @ (draws @ basis) - slopes.mT @ (slopes @ basis)
-            previous, basis = basis, np.linalg.qr(image).Q
-        values, vectors = np.linalg.eigh(previous.mT @ image)
-        leading = np.argsort(-np.abs(values))[:, None, :_RANK]
-        directions = previous @ np.take_along_axis(vectors, leading, axis=2)
-        stretch = _balance(draws @ directions, slopes @ directions)[0]
-        stretch[np.abs(np.log(stretch)) < _WORTH_STRETCHING] = 1
+        """Return a better map, centred on the last of these draws.
+
+        Under a standard normal a draw and its gradient cancel. So their sums lie along the
+        directions that need stretching, which a few dozen draws find among thousands of unknowns.
+        A strong direction distorts every scale, so scales and directions are fitted in turn.
+        """
+        directions, scale = self.directions, self.scale
+        draws = _stretched(_centred(z), directions, self.stretch)
+        slopes = _stretched(_centred(gradients), directions, 1 / self.stretch)
+        basis, stretch = (draws + slopes)[:, -_RANK:].mT, np.ones_like(self.stretch)
+        for _ in range(_ROUNDS):
+            further = _balance(
+                _stretched(draws, directions, 1 / stretch), _stretched(slopes, directions, stretch)
+            )
+            further, draws, slopes = _rescaled(draws, slopes, further)
+            scale, misfit = scale * further, draws + slopes
+            basis = np.linalg.qr(misfit.mT @ np.linalg.qr(misfit @ basis).Q).Q
+            turn, stretch = _principal_axes(draws @ basis, slopes @ basis)
+            stretch[np.abs(np.log(stretch)) < _WORTH_STRETCHING] = 1
+            directions = (basis @ turn).mT
         order = np.argsort(stretch == 1, kind="stable")  # compiled code stops at the first 1
         return type(self)(
             positions(self, z[:, -1:])[:, 0],
-            self.scale * scale,
-            np.take_along_axis(directions.mT, order[..., None], axis=1),
+            scale,
+            np.take_along_axis(directions, order[..., None], axis=1),
             np.take_along_axis(stretch, order, axis=1),
         )
 
@@ -96,14 +94,39 @@ def positions(whitening: Whitening, z: Any) -> Any:
     return whitening.centre[..., None, :] + whitening.offsets(z)
 
 
-def _balance(draws: Array, slopes: Array) -> tuple[Array, Array, Array]:
-    """Centre both, and rescale each coordinate until they spread equally; a stuck one stays."""
-    draws, slopes = (a - a.mean(axis=1, keepdims=True) for a in (draws, slopes))
-    with np.errstate(all="ignore"):
-        scale = (np.square(draws).sum(axis=1) / np.square(slopes).sum(axis=1)) ** 0.25
-    usable = (scale > 1e-10) & (scale < 1e10)
-    scale = np.where(usable, scale, 1)
-    draws, slopes = (
-        np.where(usable[:, None], a, 0) for a in (draws / scale[:, None], slopes * scale[:, None])
-    )
+def _stretched(z: Array, directions: Array, stretch: Array) -> Array:
+    used = (stretch != 1).any()
+    return z + (z @ directions.mT * (stretch[:, None] - 1)) @ directions if used else z
+
+
+def _centred(rows: Array) -> Array:
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+@np.errstate(all="ignore")
+def _balance(draws: Array, slopes: Array) -> Array:
+    """Return the scale at which each coordinate spreads equally in both; 0 for a stuck one."""
+    spread, stiffness = (np.einsum("cij,cij->cj", rows, rows) for rows in (draws, slopes))
+    scale = (spread / stiffness) ** 0.25
+    return np.where((scale > 1e-10) & (scale < 1e10), scale, 0)
+
+
+@np.errstate(all="ignore")
+def _rescaled(draws: Array, slopes: Array, scale: Array) -> tuple[Array, Array, Array]:
+    """Return the scale, draws and slopes, in which a stuck coordinate stays and has no say."""
+    stuck = scale == 0
+    scale = np.where(stuck, 1, scale)
+    draws, slopes = draws / scale[:, None], slopes * scale[:, None]
+    draws.mT[stuck] = slopes.mT[stuck] = 0
     return scale, draws, slopes
+
+
+def _principal_axes(draws: Array, slopes: Array) -> tuple[Array, Array]:
+    """Return the axes, as columns, and their lengths, of the map that makes both spread alike."""
+    count, size = draws.shape[1:]
+    ridge = 1 + np.eye(size) * (size / (2 * count))
+    spread, stiffness = (a.mT @ a * ridge + 1e-12 * np.eye(size) for a in (draws, slopes))
+    root = np.linalg.cholesky(stiffness)
+    values, vectors = np.linalg.eigh(root.mT @ spread @ root)
+    factor = np.linalg.solve(root.mT, vectors * np.maximum(values, 1e-24)[:, None] ** 0.25)
+    return np.linalg.svd(factor)[:2]

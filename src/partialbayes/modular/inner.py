@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density, splitmix
-from partialbayes.engine.chains import FULL_WARM_UP, Chains, Workers
+from partialbayes.engine.chains import FULL_WARM_UP, Chains
+from partialbayes.engine.workers import ALONE
 from partialbayes.modular.pilots import CHAINS, PROBE, Pilots
 from partialbayes.modular.stages import Stages
 
@@ -104,7 +105,7 @@ def _run(
         chains = pilots.lend(density, rows, seeds[rows], effort.shrink)
     else:
         scouts = np.tile(pilots.centres[np.unique(pilots.nearest) * CHAINS], (len(rows), 1, 1))
-        chains = Chains(density, seeds[rows], np.arange(len(rows)), Workers(), scouts)
+        chains = Chains(density, seeds[rows], np.arange(len(rows)), ALONE, scouts)
         if chains.rivals is not None:
             one_mode = ~chains.rivals.found
         target = max(effort.target_accept, pilots.target_accept)

@@ -9,9 +9,10 @@ import numpy as np
 from partialbayes.core.inputs import Array
 from partialbayes.engine import Density, splitmix, whitening
 from partialbayes.engine.chains import FULL_WARM_UP, Chains
-from partialbayes.engine.fits import compile_ahead, threads
+from partialbayes.engine.fits import compile_ahead
 from partialbayes.engine.health import Health
 from partialbayes.engine.scouts import scattered
+from partialbayes.engine.workers import threads
 from partialbayes.modular.stages import Stages
 
 PROBE = 30  # steps that try the Hessian at the mode as the whitening
@@ -67,7 +68,7 @@ class Pilots:
                 chains.warm_up(unsettled, max(FULL_WARM_UP, settings.tune or 0), target)
                 positions, stats = chains.draw(rows, draws)
                 lp, diverging = (stats[n].reshape(-1, CHAINS, draws) for n in ("lp", "diverging"))
-                health = Health.of([positions.reshape(*lp.shape, -1), lp], diverging, workers.map)
+                health = Health.of([positions.reshape(*lp.shape, -1), lp], diverging, workers)
                 ess = np.minimum(health.ess_bulk, health.ess_tail)
                 good = (health.r_hat <= _MOST_R_HAT) & (ess >= _LEAST_ESS)
                 good &= health.divergences == 0

@@ -12,10 +12,10 @@ import xarray as xr
 from partialbayes.core.inputs import Array, spawn_seed
 from partialbayes.core.progress import progress_bar
 from partialbayes.engine import Density, Fits, Settings
-from partialbayes.engine.fits import threads
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
 from partialbayes.engine.sampling import attributes, fit_one, require_room
+from partialbayes.engine.workers import threads
 from partialbayes.modular.identification import require_proper
 from partialbayes.modular.split import Split
 
