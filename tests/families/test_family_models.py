@@ -42,7 +42,7 @@ def test_model_is_prior_times_likelihood(case):
 @each_case()
 def test_summary_model_has_the_same_density(case):
     model, data = case.family._sampled(case.family.summarise(case.data, **case.design))
-    density, exact = engine.log_density(model).with_data(data), case.posterior()
+    density, exact = engine.log_density(model, reduce=False).with_data(data), case.posterior()
 
     def coordinates(x):
         values = density.constrain(x)

@@ -102,7 +102,7 @@ def _prior_draws(model: Any, density: Density, rng: np.random.Generator) -> Arra
     from pytensor.graph.replace import clone_replace
     from pytensor.tensor import constant
 
-    from partialbayes.engine.graph import IN_PYTHON
+    from partialbayes.engine.evaluation import IN_PYTHON
 
     flat = [rv for rv in model.free_RVs if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)]
     fixed = density.constrain(density.start())

@@ -26,7 +26,16 @@ from partialbayes.core.files import atomic_path
 _IN_MEMORY = 256  # programs
 _ON_DISK = 2**29  # bytes; the least recently used go first
 _TRACING = threading.RLock()  # PyTensor's rewrites share global state
-_COMPILED_SOURCE = ("cache", "density", "graph", "programs", "splitmix", "translate", "whitening")
+_COMPILED_SOURCE = (
+    "cache",
+    "density",
+    "graph",
+    "programs",
+    "rewrites",
+    "splitmix",
+    "translate",
+    "whitening",
+)
 # Chains already fill the cores. Left to itself XLA also splits each step over threads, which is
 # slower and lets the draws depend on the size of the machine.
 _OPTIONS = {

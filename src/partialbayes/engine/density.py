@@ -25,6 +25,7 @@ def log_density(
     unknowns: Collection[str] | None = None,
     terms: Collection[str] | None = None,
     jacobian: bool = True,
+    reduce: bool = True,
 ) -> "Density":
     """Return the log density of a model, or of a part of it, with all its constants.
 
@@ -36,9 +37,16 @@ def log_density(
     unknowns : the free variables to keep; by default, all that are not ``given``
     terms : the variables and Potentials whose log densities are added; by default, all
     jacobian : whether to include the Jacobians of the unknowns' transforms
+    reduce : whether data may be replaced by sufficient statistics, which rules out ``with_data``
     """
     graph = build_graph(
-        model, varying=varying, given=given or {}, unknowns=unknowns, terms=terms, jacobian=jacobian
+        model,
+        varying=varying,
+        given=given or {},
+        unknowns=unknowns,
+        terms=terms,
+        jacobian=jacobian,
+        reduce=reduce,
     )
     density = Density(graph, tuple(varying), graph.data, graph.key or uuid.uuid4().hex)
     return density.with_stack({name: graph.data[name][None] for name in varying})

@@ -10,17 +10,15 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.compile.mode import FAST_COMPILE, Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.basic import PerformLinker
+from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.type import RandomType
 
+from partialbayes.engine.evaluation import value_of
 from partialbayes.engine.fingerprint import fingerprint
-
-IN_PYTHON = Mode(PerformLinker(), FAST_COMPILE.provided_optimizer)
-"""How to evaluate a graph once. PyTensor's own modes all need a writable home folder."""
+from partialbayes.engine.reduction import reduced_logp
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +69,7 @@ def build_graph(
     unknowns: Collection[str] | None,
     terms: Collection[str] | None,
     jacobian: bool,
+    reduce: bool,
 ) -> Graph:
     """See ``log_density`` for the arguments. The model is left untouched."""
     require_model(model)
@@ -88,6 +87,11 @@ def build_graph(
         for group in (model.basic_RVs, model.potentials)
     )
     factors = transformed_conditional_logp(rvs, jacobian=jacobian, **maps)
+    reduced = reduce and set(varying) <= set(given)
+    if reduced:
+        shorter = [_reduced(model, rv, maps) for rv in rvs]
+        reduced = any(factor is not None for factor in shorter)
+        factors = [old if new is None else new for old, new in zip(factors, shorter, strict=True)]
     factors += replace_rvs_by_values(potentials, **maps)
     logp = pt.add(0.0, *(pt.as_tensor(f, allow_xtensor_conversion=True).sum() for f in factors))
 
@@ -121,6 +125,9 @@ def build_graph(
     if not absent.isdisjoint(leaves):
         needed = ", ".join(rv.name for rv in model.free_RVs if values[rv] in absent & set(leaves))
         raise ValueError(f"this part of the model also depends on {needed}")
+    if reduced:
+        slots = {name: leaf for name, leaf in slots.items() if leaf in leaves or name in given}
+        data = {name: data[name] for name in slots}
     for leaf in leaves:
         if leaf not in slots.values() and (value := _argument(leaf)) is not None:
             name = f"#{len(slots)}"
@@ -147,6 +154,14 @@ def build_graph(
     )
 
 
+def _reduced(model: Any, rv: Any, maps: Mapping[str, Any]) -> Variable | None:
+    """Return an observed normal vector's log density in a shorter form, if it has one."""
+    if type(rv.owner.op) is not NormalRV or rv.ndim != 1 or rv not in model.observed_RVs:
+        return None
+    mean, sd = replace_rvs_by_values(rv.owner.op.dist_params(rv.owner), **maps)
+    return reduced_logp(model.rvs_to_values[rv], mean, sd)
+
+
 def _named_inputs(
     model: Any, varying: Collection[str], given: Mapping[str, Any]
 ) -> tuple[dict[str, Variable], dict[str, np.ndarray]]:
@@ -165,20 +180,13 @@ def _named_inputs(
         elif isinstance(value, Constant):
             slots[rv.name], data[rv.name] = value.type(), np.asarray(value.data)
         elif rv.name in varying:
-            slots[rv.name], data[rv.name] = (
-                value.type(),
-                np.asarray(value.eval(mode=IN_PYTHON)),
-            )
+            slots[rv.name], data[rv.name] = value.type(), value_of(value)
     for variable in model.data_vars:
         if variable.name in varying or _argument(variable) is not None:
             if variable.name in varying and not isinstance(variable, SharedVariable):
                 raise ValueError(f"{variable.name} is frozen in this model, so it cannot vary")
-            slots[variable.name], data[variable.name] = variable, _value(variable)
+            slots[variable.name], data[variable.name] = variable, value_of(variable)
     return slots, data
-
-
-def _value(leaf: Any) -> np.ndarray:
-    return np.asarray(leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True))
 
 
 def _argument(leaf: Variable) -> np.ndarray | None:
@@ -188,7 +196,7 @@ def _argument(leaf: Variable) -> np.ndarray | None:
     """
     if not isinstance(leaf, Constant | SharedVariable) or not hasattr(leaf.type, "dtype"):
         return None
-    value = _value(leaf)
+    value = value_of(leaf)
     if isinstance(leaf, Constant):
         return value if value.dtype.kind == "f" and value.size > 1 else None
     return value if value.dtype.kind == "f" or (value.dtype.kind in "iu" and value.ndim) else None

@@ -82,13 +82,15 @@ def _write(buffers: Any, row: Any, values: Any) -> Any:
 
 def _on_vector(function: Curried, shapes: Shapes) -> Curried:
     """Let a function of several arrays take them end to end in one vector."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int)
+    sizes = [math.prod(shape) for shape in shapes]
+
+    def parts(x: Any) -> list[Any]:
+        pieces = jax.lax.split(x, sizes) if sizes else []
+        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def bind(arrays: Any) -> Any:
         bound = function(arrays)
-        return lambda x: bound(
-            [x[end - math.prod(s) : end].reshape(s) for end, s in zip(ends, shapes, strict=True)]
-        )
+        return lambda x: bound(parts(x))
 
     return bind
 
@@ -169,7 +171,7 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
                     current,
                     whitened,
                     step_size * jitter,
-                    np.ones(size),
+                    jnp.ones(size),
                 )
                 stats = [
                     current.logdensity,

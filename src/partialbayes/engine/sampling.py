@@ -25,8 +25,9 @@ from partialbayes.core.traces import (
 from partialbayes.engine import splitmix
 from partialbayes.engine.chains import STATS
 from partialbayes.engine.density import Density, log_density
+from partialbayes.engine.evaluation import IN_PYTHON
 from partialbayes.engine.fits import Fits, fit, fit_chunks
-from partialbayes.engine.graph import IN_PYTHON, require_model
+from partialbayes.engine.graph import require_model
 from partialbayes.engine.health import Health
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
@@ -98,7 +99,7 @@ def sample_with(
 
 @functools.lru_cache(maxsize=64)
 def _unchanging_density(model: Any) -> Density:
-    return replace(log_density(model), hidden=_hidden(model))
+    return replace(log_density(model, reduce=False), hidden=_hidden(model))
 
 
 def _hidden(model: Any) -> set[str]:

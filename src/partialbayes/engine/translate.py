@@ -10,13 +10,13 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import JAX
 from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import subtensor
-from pytensor.tensor.math import variadic_mul
 from pytensor.tensor.type import TensorType
 
 from partialbayes.engine.graph import Graph
+from partialbayes.engine.rewrites import expand_special_functions, quicken
 
 with warnings.catch_warnings(action="ignore"):  # it loads NumPyro, which asks for Jupyter widgets
     from pytensor.link.jax.dispatch import jax_funcify
@@ -50,7 +50,7 @@ def to_jax(
     JAX.including("local_remove_all_assert").optimizer.rewrite(fgraph)
 
     if guarded:
-        in2out(_multiply_by_reciprocal, _log_of_scaled_exp).rewrite(fgraph)
+        quicken(fgraph)
 
     unknowns, data = fgraph.inputs[: len(inputs)], fgraph.inputs[len(inputs) :]
     invariants = _invariants(fgraph, unknowns)
@@ -59,35 +59,16 @@ def to_jax(
         fgraph.outputs, dict(zip(invariants, stand_ins, strict=True)), strict=False
     )
     prepare = jax_funcify(FunctionGraph(data, invariants)) if invariants else lambda *_: ()
-    finish = jax_funcify(FunctionGraph([*unknowns, *data, *stand_ins], rest))
+    inner = FunctionGraph([*unknowns, *data, *stand_ins], rest)
+    if guarded:
+        expand_special_functions(inner)
+    finish = jax_funcify(inner)
 
     def bind(arrays: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]:
         prepared = prepare(*arrays)
         return lambda values: finish(*values, *arrays, *prepared)
 
     return bind
-
-
-@node_rewriter([pt.true_div])
-def _multiply_by_reciprocal(fgraph: FunctionGraph, node: Any) -> list[Variable] | None:
-    """Divide once where one divisor serves a whole array, as a scale does; so will the gradient."""
-    top, bottom = node.inputs
-    if bottom.dtype != "float64" or bottom.type.broadcastable == node.outputs[0].type.broadcastable:
-        return None
-    return [top * pt.reciprocal(bottom)]
-
-
-@node_rewriter([pt.log])
-def _log_of_scaled_exp(fgraph: FunctionGraph, node: Any) -> list[Variable] | None:
-    """Take log(a exp(b)) as log(a) + b, as in a Poisson regression with an exposure."""
-    product = node.inputs[0].owner
-    if not product or product.op != pt.mul:
-        return None
-    powers = [v for v in product.inputs if v.owner and v.owner.op == pt.exp]
-    others = [v for v in product.inputs if v not in powers]
-    if not powers or not others or any(v.dtype != "float64" for v in product.inputs):
-        return None
-    return [pt.add(pt.log(variadic_mul(*others)), *(v.owner.inputs[0] for v in powers))]
 
 
 def _conditions(fgraph: FunctionGraph) -> Iterator[Variable]:

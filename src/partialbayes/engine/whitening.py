@@ -64,7 +64,7 @@ class LowRank(NamedTuple):
             )
             further, draws, slopes = _rescaled(draws, slopes, further)
             scale, misfit = scale * further, draws + slopes
-            basis = np.linalg.qr(misfit.mT @ np.linalg.qr(misfit @ basis).Q).Q
+            basis = np.linalg.qr(misfit.mT @ (misfit @ basis)).Q
             turn, stretch = _principal_axes(draws @ basis, slopes @ basis)
             stretch[np.abs(np.log(stretch)) < _WORTH_STRETCHING] = 1
             directions = (basis @ turn).mT

@@ -9,7 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+# The C library returns freed memory to the system until it has once freed a block this large.
+# Taking the pages back for every temporary array would double the cost of diagnostics.
+np.empty(2**24, np.uint8)
 
 _LIMITING = threading.Lock()
 _LIMITS: list[Any] = []  # one for each job under way; the first remembers the user's setting

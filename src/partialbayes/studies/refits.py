@@ -9,7 +9,7 @@ import xarray as xr
 from pytensor.graph.traversal import graph_inputs
 
 from partialbayes.engine import Density, Fits, Settings, fit, log_density
-from partialbayes.engine.graph import IN_PYTHON
+from partialbayes.engine.evaluation import IN_PYTHON
 from partialbayes.engine.labels import Labels
 from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED
 
