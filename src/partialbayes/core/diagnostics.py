@@ -41,8 +41,8 @@ def convergence(draws: Any) -> Convergence:
         ordered = np.sort(rows.reshape(len(rows), -1))
     tails = [halves <= _quantile(ordered, p)[:, None, None] for p in _TAILS]
     ess = _ess(np.concatenate([scores, *tails])).reshape(3, -1)
-    found = (np.fmax(_rhat(scores), _rhat(folded)), ess[0], ess[1:].min(axis=0))
-    return Convergence(*(np.where(valid, values, np.nan).reshape(shape) for values in found))
+    found = np.array([np.fmax(_rhat(scores), _rhat(folded)), ess[0], np.minimum(ess[1], ess[2])])
+    return Convergence(*np.where(valid, found, np.nan).reshape(3, *shape))
 
 
 def rhat(draws: Any) -> Array:
@@ -155,13 +155,21 @@ def _scores(ordered: Array, order: Any) -> Array:
     return scores
 
 
+def _means(rows: Array) -> Array:
+    return np.einsum("...i->...", rows) / rows.shape[-1]  # twice as quick as np.mean
+
+
+def _variances(rows: Array) -> Array:
+    centred = rows - _means(rows)[:, None]
+    return np.vecdot(centred, centred) / (rows.shape[1] - 1)
+
+
 def _rhat(scores: Array) -> Array:
     length = scores.shape[-1]
-    means = scores.mean(axis=-1)
-    squares = np.maximum(np.vecdot(scores, scores) - length * means**2, 0)
-    within = squares.mean(axis=-1) / (length - 1)
+    means = _means(scores)
+    within = _means(np.maximum(np.vecdot(scores, scores) - length * means**2, 0)) / (length - 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.sqrt(means.var(axis=-1, ddof=1) / within + (length - 1) / length)
+        return np.sqrt(_variances(means) / within + (length - 1) / length)
 
 
 def _ess(halves: Any) -> Array:
@@ -169,11 +177,11 @@ def _ess(halves: Any) -> Array:
     count, chains, length = halves.shape
     total = chains * length
     centred = np.subtract(halves, halves[:, :1, :1], dtype=np.float64)
-    means = centred.mean(axis=-1)
+    means = _means(centred)
     centred -= means[..., None]
     variance = np.vecdot(centred, centred).sum(axis=-1) / total
     within = variance * length / (length - 1)
-    pooled = variance + means.var(axis=-1, ddof=1)
+    pooled = variance + _variances(means)
 
     times = np.ones(count)  # integrated autocorrelation times; 1 for constant rows
     live = np.flatnonzero(pooled > 0)
@@ -208,5 +216,5 @@ def _more_lags(series: Array, known: Array, most: int) -> Array:
         power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
         return fft.irfft(power, size)[:, :most] / (chains * length)
     lags = range(have, min(max(2 * have, 8), most))
-    new = np.stack([np.vecdot(series[..., lag:], series[..., :-lag]) for lag in lags], axis=-1)
-    return np.concatenate([known, new.sum(axis=1) / (chains * length)], axis=1)
+    new = np.array([np.vecdot(series[..., lag:], series[..., :-lag]) for lag in lags])
+    return np.concatenate([known, _means(new).T / length], axis=1)

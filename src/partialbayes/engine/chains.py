@@ -104,9 +104,7 @@ class Chains:
 
     def _move_to_modes(self, seeds: Any, scouts: Any) -> None:
         try:
-            modes, self.rivals = scouted_modes(
-                self.density, self.map.centre, scouts, tolerance=1e-3
-            )
+            modes, self.rivals = scouted_modes(self.density, self.map.centre, scouts)
         except ValueError:  # JAX lacks a second derivative
             return
         self.at_mode = found = modes.found
@@ -122,7 +120,7 @@ class Chains:
             field[rows] = values
 
     def _map(self, rows: Any) -> whitening.Whitening:
-        return type(self.map)(*(field[rows] for field in self.map))
+        return whitening.rows_of(self.map, rows)
 
     def probe(self, rows: Any, steps: int, target_accept: float) -> Any:
         """Tune only the step size, where there is a mode. Return the rows that need more.

@@ -85,6 +85,11 @@ class Density:
     def size(self) -> int:
         return sum(map(math.prod, self.shapes))
 
+    @property
+    def work(self) -> int:
+        """About how many numbers one gradient reads."""
+        return 10 * self.size + sum(array.size for array in self.graph.data.values())
+
     @functools.cached_property
     def output_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of what ``constrain`` returns for one point."""

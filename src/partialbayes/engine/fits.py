@@ -59,7 +59,7 @@ def fit(
     started = chains.started.reshape(count, -1).all(axis=1)
     targets = _TARGETS if settings.target_accept is None else (settings.target_accept,)
     fits = _attempt(chains, np.arange(count), started, settings, targets[0], first=True)
-    gradient_cost = 200 + 10 * density.size + sum(a.size for a in density.graph.data.values())
+    gradient_cost = 200 + density.work
     for attempt, target in enumerate(targets[1:]):
         poor = fits.health.divergences > 0
         if attempt == 0 and settings.chains * settings.draws >= _JUDGED_FROM:

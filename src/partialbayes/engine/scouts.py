@@ -19,6 +19,7 @@ _MOST, _FEWEST, _FEW = 24, 4, 2
 _OWN_STREAM = np.array([2**40])  # a position that no chain's seed has
 _SEVERAL: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _WORK = 2**22  # numbers read by one Hessian of each scout
+_TOLERANCE = 1e-3  # of the log density at a mode
 _NEGLIGIBLE, _WORTH_VISITING = 9, 4.6  # log mass below the largest mode's, by Laplace's method
 
 
@@ -27,8 +28,7 @@ def scattered(density: Density, seeds: Any, most: int = _MOST) -> Array:
 
     ``seeds`` is one for all the data sets, or one for each.
     """
-    work = density.size * (density.size + sum(a.size for a in density.graph.data.values()))
-    count = min(max(_WORK // work, _FEWEST), most)
+    count = min(max(_WORK // (density.size * density.work), _FEWEST), most)
     noise = splitmix.uniforms(splitmix.spawn(seeds, count), density.size)
     return density.start(np.arange(density.datasets))[:, None] + 2 * noise - 1
 
@@ -49,26 +49,28 @@ def _has_several_modes(density: Density) -> bool:
     if density.graph not in _SEVERAL:
         own = density.with_stack({name: density.graph.data[name][None] for name in density.varying})
         try:
-            modes = own.mode(scattered(own, 0)[0], tolerance=1e-3)
+            modes = own.mode(scattered(own, 0)[0], tolerance=_TOLERANCE)
             _SEVERAL[density.graph] = not modes.found.all() or np.ptp(modes.logp) > 0.01
         except ValueError:  # JAX lacks a second derivative
             _SEVERAL[density.graph] = False
     return _SEVERAL[density.graph]
 
 
-def scouted_modes(
-    density: Density, starts: Array, scouts: Array, tolerance: float
-) -> tuple[Modes, Modes]:
+def scouted_modes(density: Density, starts: Array, scouts: Array) -> tuple[Modes, Modes | None]:
     """Return a mode for each chain: the one above its start, unless another dwarfs it.
 
     ``starts`` holds each data set's chains in turn. If they all share one of several modes that
     matter, the last is sent to another, so that R-hat shows it. A lone chain cannot be, so each
     data set's two largest modes are returned too, ``found`` where its one chain must visit both.
+    Without scouts, the model is taken to have one mode.
     """
     homes = np.arange(len(scouts))
     starts = starts.reshape(len(scouts), -1, density.size)
     chains = starts.shape[1]
-    modes = density.mode(np.hstack([starts, scouts]), homes[:, None], tolerance=tolerance)
+    starts = np.hstack([starts, scouts])
+    modes = density.mode(starts, homes[:, None], tolerance=_TOLERANCE)
+    if not scouts.size and modes.found.all():
+        return Modes(*(part.reshape(-1, *part.shape[2:]) for part in modes)), None
     mass = np.where(modes.found, modes.logp + np.linalg.slogdet(modes.factor).logabsdet, -np.inf)
     best, any_found = mass.argmax(axis=1), modes.found.any(axis=1)
     with np.errstate(invalid="ignore", over="ignore"):

@@ -26,6 +26,10 @@ class Dense(NamedTuple):
         """Map rows of z to x - centre."""
         return z @ self.axes
 
+    def covariance_times(self, vectors: Array) -> Array:
+        """Multiply one vector for each chain by the covariance that the map stands for."""
+        return np.einsum("cij,ci->cj", self.axes, np.einsum("cij,cj->ci", self.axes, vectors))
+
     def refitted(self, z: Array, gradients: Array) -> Self:
         """Return a better map, centred on the last of these draws."""
         draws, slopes = _centred(z), _centred(gradients)
@@ -46,6 +50,11 @@ class LowRank(NamedTuple):
     def offsets(self, z: Any) -> Any:
         """Map rows of z to x - centre."""
         return _stretched(z, self.directions, self.stretch) * self.scale[..., None, :]
+
+    def covariance_times(self, vectors: Array) -> Array:
+        """Multiply one vector for each chain by the covariance that the map stands for."""
+        scaled = (vectors * self.scale)[:, None]
+        return _stretched(scaled, self.directions, self.stretch**2)[:, 0] * self.scale
 
     def refitted(self, z: Array, gradients: Array) -> Self:
         """Return a better map, centred on the last of these draws.
@@ -87,6 +96,11 @@ def diagonal(centre: Array, scale: Array) -> Whitening:
     if size <= DENSE_UP_TO:
         return Dense(centre, scale[:, None] * np.eye(size))
     return LowRank(centre, scale, np.zeros((count, _RANK, size)), np.ones((count, _RANK)))
+
+
+def rows_of(whitening: Whitening, chains: Any) -> Whitening:
+    """Return the maps of some of the chains."""
+    return type(whitening)(*(field.take(chains, axis=0) for field in whitening))
 
 
 def positions(whitening: Whitening, z: Any) -> Any:

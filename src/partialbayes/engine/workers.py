@@ -69,9 +69,11 @@ def threads(cores: int, bar: Any = None) -> Iterator[Workers]:
         pool = ThreadPoolExecutor(cores)
         try:
             yield Workers(cores, in_order, checkpoint, expect)
-        finally:
+        except BaseException:
             stopping.set()
             pool.shutdown(cancel_futures=True)
+            raise
+        pool.shutdown(wait=False)  # its threads are idle, and slow to wake
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from partialbayes.engine.fits import compile_ahead
 from partialbayes.engine.health import Health
 from partialbayes.engine.scouts import scattered
 from partialbayes.engine.workers import threads
+from partialbayes.modular.shifts import shifts
 from partialbayes.modular.stages import Stages
 
 PROBE = 30  # steps that try the Hessian at the mode as the whitening
@@ -22,7 +23,6 @@ _LEAST_ESS, _MOST_R_HAT, _HOPELESS_R_HAT = 150, 1.05, 1.3
 _TIMES = 4  # autocorrelation times in a short chain: about exp(-8) of its start remains
 _FEWEST_STEPS, _MOST_STEPS = 8, 320
 _APART = 5  # sds between pilots, once shifted to the same outer draw
-_SHIFTS, _CLOSE = 25, 1.0  # iterations; distance in sds at which a shift has arrived
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Pilots:
         gradients, apart = density.gradient(centres, pilot), False
         if chains.at_mode.all():
             central = stages.at(density, outer[[0] * len(outer)])
-            lent = _rows(chains.map, slice(None, None, CHAINS))
+            lent = whitening.rows_of(chains.map, np.arange(0, len(seeds), CHAINS))
             origins = centres[::CHAINS]
-            gaps = origins + _shift(central, lent, origins, gradients[::CHAINS]) - origins[0]
+            gaps = origins + shifts(central, lent, origins, gradients[::CHAINS]) - origins[0]
             apart = bool((np.abs(gaps) > _APART * everyone[0].std(axis=0)).any())
         return cls(
             chains=chains,
@@ -111,8 +111,8 @@ class Pilots:
         seeds, picks = splitmix.spawn(seeds, 2).T
         chain, draw = (splitmix.uniforms(picks, 2) * (CHAINS, self.positions.shape[1])).T
         donors, draw = self.nearest[rows] * CHAINS + chain.astype(int), draw.astype(int)
-        lent = _rows(self.chains.map, donors)
-        shift = _shift(density, lent, self.centres[donors], self.gradients[donors])
+        lent = whitening.rows_of(self.chains.map, donors)
+        shift = shifts(density, lent, self.centres[donors], self.gradients[donors])
         starts = self.positions[donors, draw] + shift
         return self.chains.continued(donors, density, seeds, starts, shrink)
 
@@ -122,47 +122,3 @@ def _problem(health: Health, good: Any, draws: int) -> str:
         return ""
     problems = Health(*(field[~good] for field in health)).problems(CHAINS, draws)
     return f"{(~good).sum()} of {len(good)} long pilot fits failed, in which {'; '.join(problems)}"
-
-
-@np.errstate(all="ignore")
-def _shift(density: Density, lent: whitening.Whitening, origins: Array, gradients: Array) -> Array:
-    """Return the move from each origin to where the log density has the gradient it had there.
-
-    This follows the posterior without needing a mode or a Hessian. It climbs the log density less
-    that linear part, in whitened coordinates, with Barzilai and Borwein's step lengths.
-    """
-
-    def climb(live: Any, z: Array) -> tuple[Array, Array, Array]:
-        part = _rows(lent, live)
-        moves = part.offsets(z[:, None])[:, 0]
-        logp, gradient = density.derivatives(origins[live] + moves, live, order=1)
-        slopes = _whitened(part, (gradient - gradients[live])[:, None])[:, 0]
-        return moves, logp - np.vecdot(gradients[live], moves), slopes
-
-    live, z, lengths = np.arange(len(origins)), np.zeros_like(origins), np.ones(len(origins))
-    shift, heights, slopes = climb(live, z)
-    for _ in range(_SHIFTS):
-        live = live[np.vecdot(slopes[live], slopes[live]) > _CLOSE**2]
-        if not live.size:
-            break
-        steps = lengths[live, None] * slopes[live]
-        moves, reached, new = climb(live, z[live] + steps)
-        secant = np.vecdot(steps, steps) / np.vecdot(steps, slopes[live] - new)
-        better = (reached > heights[live]) & np.isfinite(reached + new.sum(axis=1))
-        secant = np.where(secant > 0, np.minimum(secant, 4 * lengths[live]), lengths[live])
-        lengths[live] = np.where(better, secant, lengths[live] / 4)
-        moved = live[better]
-        z[moved] += steps[better]
-        shift[moved], heights[moved], slopes[moved] = moves[better], reached[better], new[better]
-    return shift
-
-
-def _rows(maps: whitening.Whitening, rows: Any) -> whitening.Whitening:
-    return type(maps)(*(field[rows] for field in maps))
-
-
-def _whitened(lent: whitening.Whitening, gradients: Array) -> Array:
-    """Map rows of gradients in x to gradients in z."""
-    if isinstance(lent, whitening.Dense):
-        return gradients @ lent.axes.mT
-    return lent.offsets(gradients * lent.scale[:, None]) / lent.scale[:, None]
