@@ -6,12 +6,14 @@ number of points, chains and draws. Row i belongs to data set ``dataset[i]``.
 
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import xla_metadata_call
 
 from partialbayes.engine import whitening
 from partialbayes.engine.graph import Graph
@@ -23,6 +25,8 @@ type Shapes = tuple[tuple[int, ...], ...]
 _BUFFER = 2**18  # numbers
 _WORK = 2**24  # numbers read in one call, per gradient of a step: a call ends within seconds
 _MOST_ROWS = 8192
+_TINY = 256  # numbers read by a gradient that takes less time than a call of compiled code
+_NEEDS_RUNTIME = re.compile(r"custom_call|convolution|\.sort|\.fft|top_k")
 _GENERATOR = jax_generator()
 
 
@@ -42,9 +46,10 @@ def lower(kind: str, graph: Graph, shapes: Shapes, layout: Sequence[str], data: 
     if kind == "nuts":
         chains = _clip(_BUFFER // 8 // min(size**2, 16 * size), 1, 1024 if any(stacked) else 4)
         rows = _clip(min(_BUFFER // size, _WORK // work), 8, _MOST_ROWS)
-        return _lower_nuts(
-            functools.partial(binder, _logp(graph, shapes)), size, chains, rows, data
+        program, arguments = _nuts(
+            functools.partial(binder, _logp(graph, shapes)), size, chains, rows
         )
+        return _lowered(program, (*arguments, data), tiny=work <= _TINY)
 
     function, input_shapes = _pointwise(kind, graph, shapes)
     point = np.zeros(sum(map(math.prod, input_shapes)))
@@ -53,7 +58,7 @@ def lower(kind: str, graph: Graph, shapes: Shapes, layout: Sequence[str], data: 
     few = kind == "start" or (kind in ("gradient", "hessian") and not any(stacked))
     rows = _clip(_BUFFER // 4 // max(width, 1), 1, 256 if few else 4096)
 
-    def program(count: Any, points: Any, dataset: Any, arrays: Any) -> Any:
+    def pointwise(count: Any, points: Any, dataset: Any, arrays: Any) -> Any:
         bind = binder(function, arrays)
 
         def row(i: Any, buffers: Any) -> Any:
@@ -63,7 +68,18 @@ def lower(kind: str, graph: Graph, shapes: Shapes, layout: Sequence[str], data: 
         return jax.lax.fori_loop(0, count, row, empty)
 
     arguments = (np.int64(0), np.zeros((rows, point.size)), np.zeros(rows, np.int64), data)
-    return jax.jit(program).lower(*arguments)
+    return _lowered(pointwise, arguments, tiny=work <= _TINY)
+
+
+def _lowered(program: Any, arguments: Any, *, tiny: bool) -> Any:
+    """Make a tiny program one kernel if XLA can. It would hand the parts to other threads."""
+    program = jax.jit(program)
+    if tiny:
+        whole = xla_metadata_call(program, xla_cpu_small_call=True, inlineable=False)
+        lowered = jax.jit(whole).lower(*arguments)
+        if not _NEEDS_RUNTIME.search(lowered.as_text()):
+            return lowered
+    return program.lower(*arguments)
 
 
 def _clip(value: int, least: int, most: int) -> int:
@@ -143,8 +159,8 @@ def _position(linear_map: whitening.Whitening) -> Callable[[Any], Any]:
     return lambda z: centre + scale * symmetric(z)
 
 
-def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> Any:
-    """Advance ``count`` chains by ``steps`` each; see ``chains.Chains`` for their state."""
+def _nuts(binder: Any, size: int, chains: int, rows: int) -> Any:
+    """Return a program that advances ``chains.Chains``, and examples of its first arguments."""
     from blackjax.mcmc import nuts
     from blackjax.optimizers.dual_averaging import DualAveragingState, dual_averaging
 
@@ -203,4 +219,4 @@ def _lower_nuts(binder: Any, size: int, chains: int, rows: int, data: Any) -> An
     blank = np.zeros((chains, size))
     template = whitening.diagonal(blank, blank)
     state = [np.zeros(chains, np.uint64), np.zeros(chains, np.int64), blank, np.zeros((chains, 5))]
-    return jax.jit(program).lower(np.zeros(3, np.int64), np.zeros(2), [*state, *template], data)
+    return program, (np.zeros(3, np.int64), np.zeros(2), [*state, *template])
