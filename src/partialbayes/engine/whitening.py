@@ -67,7 +67,7 @@ class LowRank(NamedTuple):
         draws = _stretched(_centred(z), directions, self.stretch)
         slopes = _stretched(_centred(gradients), directions, 1 / self.stretch)
         basis, stretch = (draws + slopes)[:, -_RANK:].mT, np.ones_like(self.stretch)
-        for _ in range(_ROUNDS):
+        for _ in range(_ROUNDS if z.shape[1] >= 4 * _RANK else 1):
             further = _balance(
                 _stretched(draws, directions, 1 / stretch), _stretched(slopes, directions, stretch)
             )
