@@ -197,12 +197,13 @@ def _measure(
     for index, label in enumerate(coordinates[1:], start=1):
         given = coordinates[0] if index == 1 else "all earlier"
         rows += [(f"{label} given {given}", statistic) for statistic in MARGINAL[:2]]
-        parts.append(marginal_averages(joint[label][None], shares=False))
+    if len(joint) > 1:
+        parts.append(marginal_averages(list(joint.values())[1:], shares=False))
     names, pairs = PAIRWISE, pair_averages(coordinates, list(joint.values()))
     if rules:
         names, pairs = TABULATED, tabulated_averages(labels, np.concatenate(blocks), rules)
-    for first, second, averages in pairs:
-        rows += [(f"{second} with {first}", statistic) for statistic in names]
+    for batch, averages in pairs:
+        rows += [(f"{second} with {first}", name) for first, second in batch for name in names]
         parts.append(averages)
     return rows, Averages.join(parts)
 

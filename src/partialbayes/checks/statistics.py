@@ -53,11 +53,17 @@ class Averages(NamedTuple):
         return cls(*(np.concatenate([np.ravel(part) for part in field]) for field in fields))
 
 
-def marginal_averages(scores: Array, *, shares: bool = True) -> Averages:
+def marginal_averages(scores: Any, *, shares: bool = True) -> Averages:
     """Average (element, chain, draw) scores into (element, statistic), in ``MARGINAL``'s order."""
-    step = max(1, _CHUNK // scores[0].size)
-    parts = [_marginal(scores[i : i + step], shares) for i in range(0, len(scores), step)]
+    step = _batch_size(scores[0])
+    parts = [
+        _marginal(np.asarray(scores[i : i + step]), shares) for i in range(0, len(scores), step)
+    ]
     return Averages(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def _batch_size(scores: Array) -> int:
+    return max(1, _CHUNK // scores.size)
 
 
 def _marginal(scores: Array, shares: bool) -> Averages:
@@ -79,15 +85,17 @@ def _marginal(scores: Array, shares: bool) -> Averages:
 
 def pair_averages(
     labels: Sequence[str], scores: Sequence[Array]
-) -> Iterator[tuple[str, str, Averages]]:
-    """Yield two coordinates' labels and their ``PAIRWISE`` statistics, all 0 if independent."""
-    for (first, a), (second, b) in _pairs(list(zip(labels, scores, strict=True))):
-        yield first, second, _average(_products(a, b), 0, 1)
+) -> Iterator[tuple[list[tuple[str, str]], Averages]]:
+    """Yield batches of pairs' labels, and their ``PAIRWISE`` statistics, all 0 if independent."""
+    pairs = _pairs(list(zip(labels, scores, strict=True)))
+    while scores and (batch := list(itertools.islice(pairs, _batch_size(scores[0])))):
+        terms = np.concatenate([_products(a, b) for (_, a), (_, b) in batch])
+        yield [(first, second) for (first, _), (second, _) in batch], _average(terms, 0, 1)
 
 
 def tabulated_averages(
     labels: Sequence[str], scores: Array, rules: Sequence[tuple[Array, Array]]
-) -> Iterator[tuple[str, str, Averages]]:
+) -> Iterator[tuple[list[tuple[str, str]], Averages]]:
     """Yield ``TABULATED`` statistics of marginal scores, whose true values come from quadrature.
 
     Each rule is the scores of its nodes, (coordinate, node), and their weights. The scores are
@@ -105,7 +113,8 @@ def tabulated_averages(
         means, squares = np.stack([(t @ w, t**2 @ w) for t, w in at_nodes], axis=1)
         expected = means.mean(axis=0)
         found = _average(terms(scores, pair), expected, squares.mean(axis=0) - expected**2)
-        yield labels[pair[0]], labels[pair[1]], found._replace(slack=np.ptp(means, 0) / found.sd)
+        slack = np.ptp(means, 0) / found.sd
+        yield [(labels[pair[0]], labels[pair[1]])], found._replace(slack=slack)
 
 
 def _products(a: Array, b: Array) -> Array:
