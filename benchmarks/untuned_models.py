@@ -23,6 +23,35 @@ def hierarchy(rng, groups=100):
     return model
 
 
+def logistic_hierarchy(rng, groups=300):
+    group, x = rng.integers(groups, size=10 * groups), rng.normal(size=10 * groups)
+    y = rng.random(len(x)) < expit(rng.normal(-0.5, 1, groups)[group] + 0.5 * x)
+    with pm.Model() as model:
+        theta = pm.Normal("mu", 0, 2) + pm.HalfNormal("tau", 2) * pm.Normal("z", shape=groups)
+        pm.Bernoulli("y", logit_p=theta[group] + pm.Normal("b", 0, 2) * x, observed=y)
+    return model
+
+
+def varying_slopes(rng, groups=200):
+    group, x = rng.integers(groups, size=20 * groups), rng.normal(size=20 * groups)
+    a, b = rng.normal([[1], [-0.5]], 0.4, (2, groups))
+    y = rng.normal(a[group] + b[group] * x)
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", 0, 5, shape=(2, 1)), pm.HalfNormal("tau", 1, shape=(2, 1))
+        a, b = mu + tau * pm.Normal("z", shape=(2, groups))
+        pm.Normal("y", a[group] + b[group] * x, pm.HalfNormal("sd", 2), observed=y)
+    return model
+
+
+def random_walk(rng, length=300):
+    y = rng.normal(np.cumsum(rng.normal(0, 0.3, length)), 0.5)
+    with pm.Model() as model:
+        step, first = pm.HalfNormal("step", 1), pm.Normal.dist(0, 5)
+        level = pm.GaussianRandomWalk("level", sigma=step, init_dist=first, shape=length)
+        pm.Normal("y", level, pm.HalfNormal("sd", 1), observed=y)
+    return model
+
+
 def years(rng):
     year = np.arange(1975.0, 2025)
     y = rng.normal(0.3 * (year - 2000))
@@ -44,6 +73,9 @@ MODELS = {
     "logistic regression, 10,000 rows": lambda rng: logistic(rng, 10_000),
     "non-centred hierarchy, 100 groups": hierarchy,
     "non-centred hierarchy, 1,000 groups": lambda rng: hierarchy(rng, 1000),
+    "logistic hierarchy, 300 groups": logistic_hierarchy,
+    "varying intercepts and slopes, 200 groups": varying_slopes,
+    "latent random walk, 300 steps": random_walk,
     "regression on uncentred years": years,
     "Dirichlet, 1,000 categories": dirichlet,
 }

@@ -6,10 +6,14 @@ import pytest
 import xarray as xr
 from pytensor.compile.ops import wrap_py
 from scipy import stats
+from scipy.signal import lfilter
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import partialbayes as pb
 from partialbayes.core.diagnostics import mcse_mean
 from partialbayes.core.summaries import summary_table
+from partialbayes.engine.health import Health
+from partialbayes.engine.workers import threads
 
 Y = np.random.default_rng(0).normal(size=(9, 6))
 
@@ -111,6 +115,50 @@ def test_many_correlated_unknowns_on_unequal_scales():
     exact = {"x": stats.norm(8 / total * sds, np.sqrt(1 - 1 / total) * sds)}
     assert pb.compare(trace, exact).verdict == "pass"
     assert trace.sample_stats["n_steps"].mean() < 32  # a diagonal metric needs hundreds
+
+
+def test_a_large_hierarchy_is_right_quick_and_the_same_on_any_cores():
+    groups, size = 600, 10
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(1, 0.5, (groups, 1)), size=(groups, size))
+    with pm.Model() as model:
+        theta = pm.Deterministic("theta", pm.Flat("mu") + 0.5 * pm.Normal("z", shape=groups))
+        pm.Normal("y", theta[np.repeat(np.arange(groups), size)], 1.0, observed=y.ravel())
+    spread, shrink = 0.5**2 + 1 / size, 1 / (1 + size * 0.5**2)
+    variance = (1 - shrink) / size + shrink**2 * spread / groups
+    exact = {
+        "mu": stats.norm(y.mean(), np.sqrt(spread / groups)),
+        "theta": stats.norm(shrink * y.mean() + (1 - shrink) * y.mean(axis=1), np.sqrt(variance)),
+    }
+    trace = pb.sample(model, draws=1000, seed=1)
+    assert pb.compare(trace, exact).verdict == "pass"
+    assert (
+        pb.compare(trace, {"mu": stats.norm(y.mean(), (groups * size) ** -0.5)}).verdict == "fail"
+    )
+    # Unless the direction in which mu trades against all of z is found, its draws are correlated.
+    assert az.ess(trace, var_names="mu")["mu"] > 4 * 1000 / 2
+    xr.testing.assert_equal(pb.sample(model, draws=1000, seed=1, cores=1), trace)
+
+
+def test_chance_r_hats_among_many_variables_raise_no_alarm():
+    draws = lfilter([1], [1, -0.4], np.random.default_rng(0).normal(size=(1, 4, 1000, 3000)), 2)
+    diverging = np.zeros((1, 4, 1000), bool)
+    assert Health.of([draws], diverging).problems(4, 1000) == []
+    draws[0, 0, :, 1234] += 0.6
+    assert "R-hat" in Health.of([draws], diverging).problems(4, 1000)[0]
+
+
+def test_the_users_blas_threads_come_back():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(3):
+        first, second = threads(2), threads(2)
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)  # jobs in two threads may end in either order
+        assert counts() == {1}
+        second.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+        assert counts() == {3}
 
 
 def schools(centred):

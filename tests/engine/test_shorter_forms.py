@@ -1,5 +1,7 @@
 """The engine's quicker forms of a density, against PyMC's own and SciPy."""
 
+import functools
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -37,6 +39,10 @@ LEFT_ALONE = {
     "quotient": lambda a, b, u, s: (a / (9 + X @ b), s),
     "sum of scales": lambda a, b, u, s: (a, s + SE),
     "scale by group": lambda a, b, u, s: (a, pt.exp(u[0][GROUP])),
+    "many Euler steps": lambda a, b, u, s: (
+        functools.reduce(lambda y, _: y + 0.01 * a * y, range(25), X @ b),
+        s,
+    ),
     "a group for each row": lambda a, b, u, s: (pt.tile(b, ROWS)[np.arange(ROWS)], s),
 }
 
@@ -85,6 +91,18 @@ def test_changed_and_varying_data_reach_the_fit():
     many = pb.sample_many(model, data={"values": [Y, Y + 1]}, chains=4, seed=1)
     assert pb.compare(many.posterior.isel(dataset=1), exact).verdict == "pass"
     assert pb.compare(many.posterior.isel(dataset=0), exact).verdict == "fail"
+
+
+def test_a_cut_regression_follows_its_nuisance():
+    with pm.Model() as model:
+        offset = pm.Flat("offset")
+        pm.Normal("reference", offset, 1.0, observed=[0.0, 1])
+        pm.Normal("y", offset + pm.Flat("slope") * SE, 1.0, observed=Y)
+    trace = pb.cut(model, nuisance="offset", trusted="reference", draws=2500, seed=1)
+    mean, variance = SE @ (Y - 0.5) / (SE @ SE), 1 / (SE @ SE)
+    inherited = (SE.sum() * variance) ** 2 / 2
+    for spread, verdict in ((variance + inherited, "pass"), (variance, "fail")):
+        assert pb.compare(trace, {"slope": stats.norm(mean, spread**0.5)}).verdict == verdict
 
 
 @pytest.mark.parametrize(

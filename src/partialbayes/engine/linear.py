@@ -10,11 +10,14 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, _matmul
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from partialbayes.engine.evaluation import is_data, value_of
+
+_LONGEST = 250  # operations and operands
 
 
 class NotLinearError(Exception):
@@ -35,6 +38,13 @@ class Term(NamedTuple):
 
 def terms_of(vector: Variable, rows: int) -> list[Term]:
     """Return terms that add up to a vector, which has this many rows or broadcasts to them."""
+    sizes: dict[Variable, int] = {}  # written out, so that a part used twice counts twice
+    for node in toposort([vector]):
+        for output in node.outputs:
+            opened = isinstance(node.op, Elemwise | ViewOp) and not all(output.type.broadcastable)
+            sizes[output] = 1 + opened * sum(sizes.get(part, 1) for part in node.inputs)
+    if sizes.get(vector, 1) > _LONGEST:
+        raise NotLinearError
     return list(_terms(vector, np.ones((rows, 1)), ()))
 
 

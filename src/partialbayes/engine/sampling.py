@@ -4,7 +4,7 @@ import functools
 import math
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
 from partialbayes.engine.peers import sample_by_pymc
 from partialbayes.engine.settings import Settings
-from partialbayes.engine.workers import threads
+from partialbayes.engine.workers import fill, threads
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -75,8 +75,9 @@ def sample(
         progress=progress,
     )
     require_model(model)
-    density = part_of(model) if sampler == "blackjax" else None
-    return _sample(model, density, settings, {}, Labels.of(model))
+    if sampler != "blackjax":
+        return _by_peer(model, settings, Labels.of(model), {}, ())
+    return _by_engine(model, part_of(model), settings, Labels.of(model))
 
 
 def sample_with(
@@ -89,12 +90,15 @@ def sample_with(
     dims: Dims,
     coords: Coords,
 ) -> xr.DataTree:
-    """Sample a model that never changes, with ``data`` in place of its ``pm.Data``.
+    """Sample an unchanging model that has one mode, with ``data`` in place of its ``pm.Data``.
 
     The other arguments label the result. Variables whose names start with _ are left out of it.
     """
-    density = _unchanging_density(model).with_data(data) if settings.sampler == "blackjax" else None
-    return _sample(model, density, settings, data, Labels(observed, constants, dims, coords))
+    labels = Labels(observed, constants, dims, coords)
+    if settings.sampler != "blackjax":
+        return _by_peer(model, settings, labels, data, _hidden(model))
+    density = _unchanging_density(model).with_data(data)
+    return _by_engine(None, density, settings, labels, scouts=np.empty((1, 0, density.size)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -150,10 +154,7 @@ def sample_many(
                 )
             found = (fits.draws, fits.stats, fits.health._asdict())
             for group, arrays in zip(groups, found, strict=True):
-                for name, values in arrays.items():
-                    if name not in group:
-                        group[name] = np.empty((count, *values.shape[1:]), values.dtype)
-                    group[name][part] = values
+                fill(group, count, part, arrays)
             bar.update(part.stop - part.start)
     health = Health(**groups[2])
     problems = ""
@@ -170,23 +171,25 @@ def sample_many(
     return labels.trace(posterior, stats, attrs, (*SAMPLE_DIMS, "dataset"), diagnostics=diagnostics)
 
 
-def _sample(
-    model: Any, density: Density | None, settings: Settings, data: Mapping[str, Any], labels: Labels
+def _by_peer(
+    model: Any, settings: Settings, labels: Labels, data: Mapping[str, Any], hidden: Collection[str]
 ) -> xr.DataTree:
-    began, extra = time.perf_counter(), {}
-    if density is None:
-        trace = sample_by_pymc(model, settings, data)
-        hidden = _hidden(model) if data else ()
-        posterior = {n: v.values for n, v in trace.posterior.data_vars.items() if n not in hidden}
-        stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
-        health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
-    else:
-        scouts = np.empty((1, 0, density.size)) if data else None  # a family has one mode
-        fits = fit_one(model, density, settings, other_data=bool(data), scouts=scouts)
-        posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
-        health, extra = fits.health, {"target_accept": fits.target_accept[0]}
+    began, trace = time.perf_counter(), sample_by_pymc(model, settings, data)
+    posterior = {n: v.values for n, v in trace.posterior.data_vars.items() if n not in hidden}
+    stats = {n: v.values for n, v in trace.sample_stats.data_vars.items() if v.ndim == 2}
+    health = Health.of([v[None] for v in posterior.values()], stats["diverging"][None])
     problems = "; ".join(health.problems(settings.chains, settings.draws))
-    return labels.trace(posterior, stats, attributes(settings, health, began, problems) | extra)
+    return labels.trace(posterior, stats, attributes(settings, health, began, problems))
+
+
+def _by_engine(
+    model: Any, density: Density, settings: Settings, labels: Labels, scouts: Any = None
+) -> xr.DataTree:
+    began, fits = time.perf_counter(), fit_one(model, density, settings, scouts=scouts)
+    posterior, stats = ({n: v[0] for n, v in g.items()} for g in (fits.draws, fits.stats))
+    problems = "; ".join(fits.health.problems(settings.chains, settings.draws))
+    attrs = attributes(settings, fits.health, began, problems)
+    return labels.trace(posterior, stats, attrs | {"target_accept": fits.target_accept[0]})
 
 
 def fit_one(
@@ -194,10 +197,12 @@ def fit_one(
     density: Density,
     settings: Settings,
     *,
-    other_data: bool = False,
     scouts: Any = None,
 ) -> Fits:
-    """Fit one data set, with a progress bar, or say why no chain can start."""
+    """Fit one data set, with a progress bar, or say why no chain can start.
+
+    The cause is looked for in ``model``, which is None if it does not hold the density's data.
+    """
     require_room(density, settings, 1)
     with (
         progress_bar(0, "Sampling", unit="steps", show=settings.progress) as bar,
@@ -205,7 +210,7 @@ def fit_one(
     ):
         fits = fit(density, [spawn_seed(settings.seed)], settings, workers, scouts)
     if not fits.started[0]:
-        raise ValueError(_why_not_started(model, other_data))
+        raise ValueError(_why_not_started(model))
     return fits
 
 
@@ -217,10 +222,10 @@ def require_room(density: Density, settings: Settings, datasets: int) -> None:
     require_memory(f"{settings.chains * settings.draws * datasets:,} draws", 8 * numbers, remedy)
 
 
-def _why_not_started(model: Any, other_data: bool) -> str:
+def _why_not_started(model: Any) -> str:
     message = "the log density or its gradient is not finite at or near the initial point"
     bad = ""
-    if not other_data:
+    if model is not None:
         try:  # in Python, which alone checks indexes
             logps = model.compile_fn(
                 model.logp(sum=False),

@@ -3,7 +3,7 @@
 import collections
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -74,6 +74,14 @@ def threads(cores: int, bar: Any = None) -> Iterator[Workers]:
             pool.shutdown(cancel_futures=True)
             raise
         pool.shutdown(wait=False)  # its threads are idle, and slow to wake
+
+
+def fill(joined: dict[Any, Any], count: int, rows: slice, arrays: Mapping[Any, Any]) -> None:
+    """Put one chunk's arrays among ``count`` rows of each, so that no chunk need be kept."""
+    for name, values in arrays.items():
+        if name not in joined:
+            joined[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        joined[name][rows] = values
 
 
 @contextmanager

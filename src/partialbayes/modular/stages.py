@@ -15,7 +15,7 @@ from partialbayes.engine import Density, Fits, Settings
 from partialbayes.engine.labels import Labels
 from partialbayes.engine.parts import part_of
 from partialbayes.engine.sampling import attributes, fit_one, require_room
-from partialbayes.engine.workers import threads
+from partialbayes.engine.workers import fill, threads
 from partialbayes.modular.identification import require_proper
 from partialbayes.modular.split import Split
 
@@ -100,8 +100,9 @@ class Stages:
 
         It gets the chunk's density and rows, and holds about ``numbers`` numbers for each row.
         """
-        settings, joined, done = self.settings, {}, 0
-        numbers += sum(values.size for values in density.graph.data.values())
+        joined: dict[Any, Any] = {}
+        settings, done = self.settings, 0
+        numbers += density.work
         most = max(1, min(density.capacity, _CHUNK // numbers))
         rounds = -(-len(rows) // (most * settings.cores))
         size = -(-len(rows) // (rounds * settings.cores))  # so that the cores finish together
@@ -112,10 +113,7 @@ class Stages:
         ):
             results = workers.map(lambda chunk: work(self.at(density, chunk), chunk), chunks)
             for chunk, found in zip(chunks, results, strict=True):
-                for name, values in found.items():
-                    if name not in joined:
-                        joined[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
-                    joined[name][done : done + len(chunk)] = values
+                fill(joined, len(rows), slice(done, done + len(chunk)), found)
                 done += len(chunk)
                 bar.update(len(chunk))
         return joined
