@@ -38,8 +38,8 @@ def varying_slopes(rng, groups=200):
     y = rng.normal(a[group] + b[group] * x)
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 5, shape=(2, 1)), pm.HalfNormal("tau", 1, shape=(2, 1))
-        a, b = mu + tau * pm.Normal("z", shape=(2, groups))
-        pm.Normal("y", a[group] + b[group] * x, pm.HalfNormal("sd", 2), observed=y)
+        lines = mu + tau * pm.Normal("z", shape=(2, groups))
+        pm.Normal("y", lines[0, group] + lines[1, group] * x, pm.HalfNormal("sd", 2), observed=y)
     return model
 
 

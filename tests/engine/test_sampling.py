@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import partialbayes as pb
 from partialbayes.core.diagnostics import mcse_mean
 from partialbayes.core.summaries import summary_table
+from partialbayes.engine import whitening
 from partialbayes.engine.health import Health
 from partialbayes.engine.workers import threads
 
@@ -117,7 +118,7 @@ def test_many_correlated_unknowns_on_unequal_scales():
     assert trace.sample_stats["n_steps"].mean() < 32  # a diagonal metric needs hundreds
 
 
-def test_a_large_hierarchy_is_right_quick_and_the_same_on_any_cores():
+def test_a_large_hierarchy_is_right_and_the_same_on_any_cores():
     groups, size = 600, 10
     rng = np.random.default_rng(0)
     y = rng.normal(rng.normal(1, 0.5, (groups, 1)), size=(groups, size))
@@ -135,15 +136,27 @@ def test_a_large_hierarchy_is_right_quick_and_the_same_on_any_cores():
     assert (
         pb.compare(trace, {"mu": stats.norm(y.mean(), (groups * size) ** -0.5)}).verdict == "fail"
     )
-    # Unless the direction in which mu trades against all of z is found, its draws are correlated.
-    assert az.ess(trace, var_names="mu")["mu"] > 4 * 1000 / 2
     xr.testing.assert_equal(pb.sample(model, draws=1000, seed=1, cores=1), trace)
 
 
+def test_a_few_draws_find_one_stiff_direction_among_a_thousand():
+    rng, size, count = np.random.default_rng(0), 1000, 100
+    sds, direction = np.logspace(-2, 2, size), np.full(size, size**-0.5)
+    z = rng.normal(size=(1, count, size))
+    along = (z @ direction)[..., None] * direction
+    draws, gradients = (z - 0.9 * along) * sds, -(z + 9 * along) / sds
+    found = whitening.diagonal(np.zeros((1, size)), np.ones((1, size))).refitted(draws, gradients)
+    root = found.offsets(np.eye(size)[None])[0] / sds
+    errors = np.linalg.svd(root + 9 * np.outer(root @ direction, direction), compute_uv=False)
+    assert errors.max() / errors.min() < 2  # of 10 with the best diagonal map
+
+
 def test_chance_r_hats_among_many_variables_raise_no_alarm():
-    draws = lfilter([1], [1, -0.4], np.random.default_rng(0).normal(size=(1, 4, 1000, 3000)), 2)
+    draws = lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=(1, 4, 1000, 3000)), 2)
     diverging = np.zeros((1, 4, 1000), bool)
-    assert Health.of([draws], diverging).problems(4, 1000) == []
+    health = Health.of([draws], diverging)
+    assert health.r_hat > 1.01
+    assert health.problems(4, 1000) == []
     draws[0, 0, :, 1234] += 0.6
     assert "R-hat" in Health.of([draws], diverging).problems(4, 1000)[0]
 

@@ -68,7 +68,8 @@ def ess_bulk(draws: Any) -> Array:
 def ess_mean(draws: Any) -> Array:
     """Effective sample size of the mean."""
     rows, shape, valid = _rows(draws)
-    return np.where(valid, _ess(_split(rows)), np.nan).reshape(shape)
+    halves = _split(rows)  # measured from one draw, so that equal draws have exactly no spread
+    return np.where(valid, _ess(halves - halves[:, :1, :1]), np.nan).reshape(shape)
 
 
 def mcse_mean(draws: Any) -> Array:
@@ -172,13 +173,12 @@ def _rhat(scores: Array) -> Array:
         return np.sqrt(_variances(means) / within + (length - 1) / length)
 
 
-def _ess(halves: Any) -> Array:
-    """Geyer's initial monotone sequence, with each row dropped once its sequence ends."""
+def _ess(halves: Array) -> Array:
+    """Geyer's initial monotone sequence, each row dropped once it ends. Overwrites ``halves``."""
     count, chains, length = halves.shape
     total = chains * length
-    centred = np.subtract(halves, halves[:, :1, :1], dtype=np.float64)
-    means = _means(centred)
-    centred -= means[..., None]
+    means = _means(halves)
+    centred = np.subtract(halves, means[..., None], out=halves)
     variance = np.vecdot(centred, centred).sum(axis=-1) / total
     within = variance * length / (length - 1)
     pooled = variance + _variances(means)
