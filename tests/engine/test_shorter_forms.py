@@ -31,6 +31,11 @@ SHORTENED = {
     "groups": lambda a, b, u, s: ((a + s * u[0])[GROUP], s),
     "varying slopes": lambda a, b, u, s: (u[0, GROUP] + a * (u[1][GROUP] * X[:, 0]) + X @ b, s),
     "collinear in groups": lambda a, b, u, s: (u[0][GROUP] + FLAG * pt.exp(u[1][GROUP]), s * SE),
+    "infinite where unused": lambda a, b, u, s: (
+        u[0][GROUP] / pm.Data("sizes", np.bincount(GROUP))[GROUP],
+        s,
+    ),
+    "no empty group": lambda a, b, u, s: (b[GROUP % 3], s),
     "crossed": lambda a, b, u, s: (u[0][pm.Data("g", GROUP)] * b[OTHER] + a * X[:, 0], s),
 }
 LEFT_ALONE = {
@@ -81,6 +86,14 @@ def test_other_data_share_the_code_and_keep_their_precision(seed, shift, power):
     assert density.logp(x) == pytest.approx(expected, abs=rounding)
 
 
+def test_many_rows_cost_a_few_numbers():
+    x, y = np.random.default_rng(0).normal(size=(2, 50_000))
+    density = log_density(model_of(lambda a, b, u, s: (a + b[0] * x, s), y))
+    assert sum(array.size for array in density.graph.data.values()) < 20
+    expected = stats.norm(0.5 + 0.5 * x, np.exp(0.5)).logpdf(y).sum() + 0.5
+    assert density.logp(np.full(density.size, 0.5)) == pytest.approx(expected, rel=1e-12)
+
+
 def test_changed_and_varying_data_reach_the_fit():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu"), 1.0, observed=pm.Data("values", Y))
@@ -109,6 +122,7 @@ def test_a_cut_regression_follows_its_nuisance():
     ("parameters", "words"),
     [
         (lambda a, b, u, s: (b[GROUP], s), "out of bounds"),
+        (lambda a, b, u, s: (b[GROUP % 4 + (X[:, 0] > 0)], s), "out of bounds"),
         (lambda a, b, u, s: (a, -s), "parameters of y"),
         (lambda a, b, u, s: (a, SE * FLAG), "parameters of y"),
     ],

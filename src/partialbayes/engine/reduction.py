@@ -18,6 +18,7 @@ from partialbayes.engine.evaluation import is_data, value_of
 from partialbayes.engine.linear import NotLinearError, Term, at_rows, terms_of
 
 _FEWEST_ROWS = 100
+_AT_ONCE = 2**13  # rows factorised, which are copied twice
 _LEAST_SAVING = 2  # the factor by which the numbers read must fall
 
 
@@ -37,10 +38,12 @@ def reduced_logp(observed: Variable, mean: Variable, sd: Variable) -> Variable |
     shared = [term for term in terms if term.coefficient is not None and not term.indexes]
     grouped = [term for term in terms if term.indexes]
     group, count, indexes = _groups(grouped, rows)
-    table = np.hstack([*(term.columns for term in (*grouped, *shared)), offset]) / weights
-    constant = np.log(weights).sum() + rows * np.log(2 * np.pi) / 2
+    table = np.hstack([*(term.columns for term in (*grouped, *shared)), offset])
     if _LEAST_SAVING * (count * len(grouped) + table.shape[1]) > rows:
         return None
+    table /= weights
+    constant = np.log(weights).sum() + rows * np.log(2 * np.pi) / 2
+    scale = pt.ones(()) if scale is None else scale[0]
 
     coefficients = pt.concatenate([*(term.coefficient for term in shared), pt.ones(1)])
     effects = [at_rows(term.coefficient, indexes) for term in grouped]
@@ -49,14 +52,15 @@ def reduced_logp(observed: Variable, mean: Variable, sd: Variable) -> Variable |
         block, table = _eliminate(table, group, count)
         own, common = _data(block[: len(effects)]), _data(block[len(effects) :])
         parts = [own[place] * effect for place, effect in enumerate(effects)]
-        squares += pt.square(pt.add(coefficients @ common, *parts)).sum()
+        squares += pt.square(pt.add(coefficients @ common, *parts) / scale).sum()
         effects, finite = effects[1:], finite & np.isfinite(block).all()
-    rest = np.linalg.qr(table, mode="r")
+    rest = table[:0]
+    for first in range(0, rows, _AT_ONCE):
+        rest = np.linalg.qr(np.vstack([rest, table[first : first + _AT_ONCE]]), mode="r")
     if not (finite and np.isfinite(rest).all()):
         return None
-    squares += pt.square(_data(rest) @ coefficients).sum()
-    scale = pt.ones(()) if scale is None else scale[0]
-    logp = -squares / (2 * scale**2) - _data(rows) * pt.log(scale) - _data(constant)
+    squares += pt.square(_data(rest) @ coefficients / scale).sum()
+    logp = -squares / 2 - _data(rows) * pt.log(scale) - _data(constant)
     return check_parameters(logp, scale > 0, msg="sigma > 0")
 
 
@@ -71,8 +75,10 @@ def _groups(terms: list[Term], rows: int) -> tuple[Any, int, dict[Variable, Vari
     group = next(iter(values.values()), np.zeros(rows, np.int64))
     same = all(np.array_equal(index, group) for index in values.values())
     if same and 0 <= group.min() <= group.max() < rows:  # empty groups stay, and so do the shapes
-        count = int(group.max()) + 1
-        return group, count, dict.fromkeys(values, pt.constant(np.arange(count)))
+        used = np.bincount(group) > 0
+        own = np.where(used, np.arange(len(used)), group[0])  # an unused effect may not be finite
+        hold = pt.constant if used.all() else pytensor.shared  # a constant range needs no look-up
+        return group, len(used), dict.fromkeys(values, hold(own))
     group = np.zeros(rows, np.int64)
     for index in values.values():
         codes = np.unique(index, return_inverse=True)[1]
