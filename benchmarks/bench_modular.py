@@ -160,7 +160,7 @@ def rows():
             BORROWING_STEPS, adapt=False
         ),
     }
-    (ours, draws), *others = race_for_results(lambda: our_cut(model), *peers.values(), repeats=7)
+    (ours, draws), *others = race_for_results(lambda: our_cut(model), *peers.values(), repeats=21)
     for peer, (theirs, their_draws), target in zip(peers, others, (10, None), strict=True):
         errors = f"{accuracy(*draws):.1f} and {accuracy(*their_draws):.1f}"
         yield Row(work, peer, ours, theirs, target, f"warm; worst errors in MCSEs: {errors}")

@@ -41,7 +41,7 @@ class Stages:
         density = part_of(split.model, unknowns=split.nuisance, terms=split.first)
         require_proper(split.model, density, "the trusted data")
         fits = fit_one(split.model, density, settings)
-        draws = density.constrain(fits.positions)
+        draws = fits.draws
         outer = {name: draws[name].reshape(-1, *draws[name].shape[3:]) for name in split.nuisance}
         return cls(split, settings, density, fits, outer, began)
 
