@@ -36,19 +36,22 @@ def build_dataset(
             for axis in range(array.ndim - len(leading))
         ]
         layout.append((name, (*leading, *own), array.shape))
-    dataset = _blank(tuple(layout)).copy(data=values)
+    used = {dim for _, own, _ in layout for dim in own}
+    labels = {d: np.asarray(v) for d, v in (coords or {}).items() if v is not None and d in used}
+    plain = {d: v for d, v in labels.items() if v.dtype.kind in "iU" and v.ndim == 1}
+    key = tuple((dim, v.dtype, v.tobytes()) for dim, v in plain.items())
+    dataset = _blank(tuple(layout), key).copy(data=values)
     dataset.attrs = dict(attrs or {})
-    labels = {
-        d: np.asarray(v) for d, v in (coords or {}).items() if v is not None and d in dataset.dims
-    }
-    return dataset.assign_coords(labels) if labels else dataset
+    others = {dim: v for dim, v in labels.items() if dim not in plain}
+    return dataset.assign_coords(others) if others else dataset
 
 
 @functools.lru_cache(maxsize=32)
-def _blank(layout: tuple[tuple[str, tuple[Any, ...], tuple[int, ...]], ...]) -> xr.Dataset:
+def _blank(layout: tuple[Any, ...], labels: tuple[Any, ...]) -> xr.Dataset:
     """A dataset to copy, which is four times as quick as building one."""
     blank = xr.Dataset({name: (dims, np.broadcast_to(0.0, shape)) for name, dims, shape in layout})
-    return blank.assign_coords({dim: pd.RangeIndex(size) for dim, size in blank.sizes.items()})
+    coords: dict[Any, Any] = {dim: pd.RangeIndex(size) for dim, size in blank.sizes.items()}
+    return blank.assign_coords(coords | {d: np.frombuffer(data, kind) for d, kind, data in labels})
 
 
 def build_trace(**groups: xr.Dataset) -> xr.DataTree:

@@ -23,7 +23,7 @@ STATS = {
     "tree_depth": np.int8,
     "diverging": bool,
 }
-FULL_WARM_UP = 400
+FULL_WARM_UP, LONGEST_PROBE = 400, 200
 
 _JITTERS = (1.0, 1.0, 0.1, 1e-3, 0.0)
 _WINDOWS = (0.04, 0.04, 0.07, 0.12, 0.23, 0.3)  # shares of warm-up; the rest tunes the step alone
@@ -125,20 +125,27 @@ class Chains:
     def probe(self, rows: Any, steps: int, target_accept: float) -> Any:
         """Tune only the step size, where there is a mode. Return the rows that need more.
 
-        Under a standard normal the gradient is -z, so the two cancel where the Hessian fits.
+        Under a standard normal the gradient is -z, so the two cancel where the Hessian fits. A few
+        steps measure that roughly, so a chain that narrowly fails is judged again on more.
         """
-        ready, unsettled = rows[self.at_mode[rows]], np.ones(len(self.z), bool)
+        ready, misfit = rows[self.at_mode[rows]], np.full(len(self.z), np.inf)
         self.workers.expect(len(ready) * steps)
 
         def run(part: slice) -> None:
             found = self._advance(ready[part], steps, target_accept, _CAREFUL)
             with np.errstate(all="ignore"):
-                misfit = (found.points + found.gradients).var(axis=1).max(axis=1)
-            moving = found.stats["acceptance_rate"].mean(axis=1) > target_accept - 0.15
-            unsettled[ready[part]] = ~((misfit < 1) & moving) | found.stats["diverging"].any(axis=1)
+                spread = (found.points + found.gradients).var(axis=1).max(axis=1)
+            sound = found.stats["acceptance_rate"].mean(axis=1) > target_accept - 0.15
+            sound &= ~found.stats["diverging"].any(axis=1)
+            misfit[ready[part]] = np.where(sound, spread, np.inf)
 
         self._share(run, len(ready), steps)
-        return rows[unsettled[rows]]
+        unsettled = rows[~(misfit[rows] < 1)]
+        near = misfit[unsettled] < 3
+        if steps >= LONGEST_PROBE or not near.any():
+            return unsettled
+        again = self.probe(unsettled[near], LONGEST_PROBE, target_accept)
+        return np.union1d(unsettled[~near], again)
 
     def warm_up(self, rows: Any, steps: int, target_accept: float) -> None:
         """Refit the whitening over windows of growing length, then settle the step size."""

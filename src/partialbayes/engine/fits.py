@@ -8,7 +8,7 @@ import numpy as np
 
 from partialbayes.core.inputs import Array
 from partialbayes.engine import splitmix
-from partialbayes.engine.chains import FULL_WARM_UP, Chains
+from partialbayes.engine.chains import FULL_WARM_UP, LONGEST_PROBE, Chains
 from partialbayes.engine.density import Density
 from partialbayes.engine.health import Health
 from partialbayes.engine.scouts import default_scouts, missed
@@ -93,7 +93,7 @@ def _attempt(
     chains.workers.expect(len(rows) * settings.draws)
     unsettled = rows
     if first and settings.tune is None:
-        unsettled = chains.probe(rows, min(max(settings.draws // 25, 30), 200), target)
+        unsettled = chains.probe(rows, min(max(settings.draws // 25, 30), LONGEST_PROBE), target)
     chains.warm_up(unsettled, FULL_WARM_UP if settings.tune is None else settings.tune, target)
     positions, stats = chains.draw(rows, settings.draws)
 

@@ -20,6 +20,7 @@ from partialbayes.modular.identification import require_proper
 from partialbayes.modular.split import Split
 
 _PILOTS = 4
+_BRIEF = 2**14  # numbers, in work too small to repay a second thread
 _CHUNK = 2**22  # numbers that one chunk of inner fits holds or reads: Ctrl-C waits for it
 
 
@@ -104,12 +105,13 @@ class Stages:
         settings, done = self.settings, 0
         numbers += density.work
         most = max(1, min(density.capacity, _CHUNK // numbers))
-        rounds = -(-len(rows) // (most * settings.cores))
-        size = -(-len(rows) // (rounds * settings.cores))  # so that the cores finish together
+        cores = settings.cores if len(rows) * numbers > _BRIEF else 1
+        rounds = -(-len(rows) // (most * cores))
+        size = -(-len(rows) // (rounds * cores))  # so that the cores finish together
         chunks = [rows[first : first + size] for first in range(0, len(rows), size)]
         with (
             progress_bar(len(rows), description, unit="fits", show=settings.progress) as bar,
-            threads(settings.cores) as workers,
+            threads(cores) as workers,
         ):
             results = workers.map(lambda chunk: work(self.at(density, chunk), chunk), chunks)
             for chunk, found in zip(chunks, results, strict=True):
