@@ -9,7 +9,7 @@ import xarray as xr
 from pytensor.graph.traversal import graph_inputs
 
 from partialbayes.engine import Density, Fits, Settings, fit, log_density
-from partialbayes.engine.evaluation import IN_PYTHON
+from partialbayes.engine.evaluation import value_of
 from partialbayes.engine.labels import Labels
 from partialbayes.studies.replicates import FAILED, OK, UNCONVERGED
 
@@ -38,9 +38,9 @@ def data_feeds(model: Any, data: Mapping[str, Any], *, everywhere: bool) -> dict
 
 
 def _slots(name: str, value: Any, sources: list[Any], new: Any, everywhere: bool) -> list[str]:
-    if len(sources) != 1 or (held := sources[0].eval(mode=IN_PYTHON)).shape != new.shape:
+    if len(sources) != 1 or (held := value_of(sources[0])).shape != new.shape:
         return [name]
-    observed = value.eval(mode=IN_PYTHON)
+    observed = value_of(value)
     if observed.shape != new.shape:  # the likelihood reads only a part of its pm.Data
         return [sources[0].name]
     fills = everywhere and np.array_equal(observed, held)
